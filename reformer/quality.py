@@ -1,0 +1,16 @@
+"""What a model knows of how good each class's fakes are."""
+
+from dataclasses import dataclass
+
+VERDICTS = ("poor", "doubtful", "good")  # worst first
+
+
+@dataclass(frozen=True)
+class Quality:
+    codec: str  # the kind that makes most of the class's fakes
+    verdict: str
+    reason: str  # one line: what is lost, and what to try
+
+    def __post_init__(self) -> None:
+        if self.verdict not in VERDICTS:
+            raise ValueError(f"a verdict is one of {', '.join(VERDICTS)}, not {self.verdict!r}")
