@@ -56,7 +56,7 @@ def dataset(
         iq_skew=iq_skew,
         sample_rate=sample_rate,
     )
-    files = " and ".join(map(str, signals.save(output, overwrite, format=format, synthetic=True)))
+    files = " and ".join(map(str, signals.save(output, overwrite, format=format)))
     print(f"Wrote {len(signals)} windows of {len(signals.classes)} classes to {files}")
 
 

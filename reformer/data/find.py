@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from reformer.data.formats import AMBIGUOUS, READERS, named_format
 from reformer.data.formats.raw import SAMPLE_TYPES
+from reformer.data.formats.registry import AMBIGUOUS, READERS, named_format
 from reformer.data.source import blame, printable
 
 
@@ -23,9 +23,7 @@ def find_files(root: Path, format: str | None) -> tuple[list[File], list[Path]]:
     if not root.exists():
         raise FileNotFoundError(f"{printable(root)} does not exist")
     if root.is_file():
-        names = (root.name, root.stem)
-        metas = [root.with_name(name + suffix) for name in names for suffix in (".sigmf-meta", ".SIGMF-META")]
-        path = _described([meta for meta in metas if meta.is_file()]).get(root, root)
+        path = _described(_metas_of(root)).get(root, root)
         return [File(path, _format(path, format, True), path.name, root.stem)], []
     if not root.is_dir():
         raise ValueError(f"{printable(root)} is neither a file nor a folder")
@@ -51,6 +49,24 @@ def find_files(root: Path, format: str | None) -> tuple[list[File], list[Path]]:
         kind = "torchsig-npy" if path in tables else _format(path, format, override)
         files.append(File(path, kind, inside.as_posix(), folder))
     return files, sorted({*entries} - {*paths} - used)
+
+
+def input_files(*paths: Path | None) -> list[Path]:
+    """Every file that loading `paths` may read, for `check_output`."""
+    files: list[Path] = []
+    for path in filter(None, paths):
+        if path.is_dir():
+            files += _walk(path, {path.resolve()})
+        else:
+            pairs = _described(_metas_of(path))
+            files += [path, *pairs, *pairs.values()]
+    return files
+
+
+def _metas_of(path: Path) -> list[Path]:
+    names = (path.name, path.stem)
+    metas = [path.with_name(name + suffix) for name in names for suffix in (".sigmf-meta", ".SIGMF-META")]
+    return [meta for meta in metas if meta.is_file()]
 
 
 def _is_data(path: Path) -> bool:

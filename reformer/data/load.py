@@ -12,11 +12,14 @@ from unicodedata import normalize
 
 import numpy as np
 
-from reformer.data import formats
+from reformer.data.convert import as_rate
 from reformer.data.cut import Cut, cut
+from reformer.data.fields import join_fields
 from reformer.data.find import find_files
+from reformer.data.formats import registry
 from reformer.data.formats.arrays import find_names, from_memory
-from reformer.data.signals import Range, Signals, allocate, as_bounds, as_names, as_rate, join_fields
+from reformer.data.labels import as_names
+from reformer.data.signals import Range, Signals, allocate, as_bounds
 from reformer.data.source import Source, blame, printable
 
 DEFAULT_WINDOW = 1024
@@ -154,7 +157,7 @@ def _sources(
     for file in files:
         folder = normalize("NFC", file.folder or "")  # macOS stores accents apart from their letters
         with blame(file.path):
-            sources = list(formats.read(file.path, file.format))
+            sources = list(registry.read(file.path, file.format))
             if file.folder is None and any(_names(source, "") == [""] for source in sources):
                 raise ValueError("it has no labels and lies beside the class folders: move it into one")
         yield from ((source, str(file.path), file.name, folder) for source in sources)

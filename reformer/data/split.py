@@ -1,5 +1,7 @@
 """Hold windows out so that nothing about them leaks into the rest."""
 
+import hashlib
+
 import numpy as np
 
 from reformer.data.signals import Signals
@@ -12,7 +14,7 @@ def split(
 
     A class is split by recording where it has several, into a contiguous block with a window's gap on each
     side where it has one, and at random where recordings are unknown. Windows in a gap are in neither part.
-    A class too small to split stays whole in `rest`.
+    A class too small to split stays whole in `rest`. Equal windows, of any class, are never on both sides.
 
     With `stretch`, pieces of that many windows are held out in place of whole recordings.
     """
@@ -29,9 +31,11 @@ def split(
         pairs = np.stack([recording, start // (stretch * window)], 1)
         piece = rng.permutation(count)[np.unique(pairs, axis=0, return_inverse=True)[1]]
 
+    original = _first_equal(signals.iq)
+    copy = original != np.arange(count)
     rest, held = np.ones(count, bool), np.zeros(count, bool)
-    for label in np.unique(signals.labels):
-        members = np.flatnonzero(signals.labels == label)
+    for label in np.unique(signals.labels[~copy]):
+        members = np.flatnonzero((signals.labels == label) & ~copy)
         target = share * len(members)
         if np.ptp(piece[members]):
             held[members] = _whole_recordings(piece[members], target)
@@ -39,11 +43,25 @@ def split(
         else:
             rest[members], held[members] = _block(start[members], target, window, rng)
 
+    # A copy goes with its original, or nowhere if that would put its own recording on both sides.
+    in_rest, in_held = np.isin(piece, piece[rest & ~copy]), np.isin(piece, piece[held & ~copy])
+    rest = rest[original] & (in_rest | ~in_held)
+    held = held[original] & (in_held | ~in_rest)
+    rest |= ~np.isin(signals.labels, signals.labels[rest])
+    held &= ~np.isin(original, original[rest])
+
     # Windows of different classes can overlap too. Recordings are laid far apart on one time line.
     time = start - start.min(initial=0)
     time += recording * (time.max(initial=0) + window)
-    held[held] = ~_near(time[held], time[rest], window)
+    held &= ~np.isin(original, original[held][_near(time[held], time[rest], window)])
     return signals[rest], signals[held]
+
+
+def _first_equal(iq: np.ndarray) -> np.ndarray:
+    """For each window, the index of the first one with the same samples."""
+    first: dict[bytes, int] = {}
+    digests = (hashlib.sha256((row + 0).data).digest() for row in iq)  # adding 0 makes -0.0 into 0.0
+    return np.fromiter((first.setdefault(digest, i) for i, digest in enumerate(digests)), np.int64, len(iq))
 
 
 def _whole_recordings(recording: np.ndarray, target: float) -> np.ndarray:

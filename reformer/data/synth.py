@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import fft
 
+from reformer.data.fields import SIMULATED
 from reformer.data.modulation import ROLLOFF
 from reformer.data.signals import Range, Signals, allocate, as_bounds
 from reformer.data.torchsig_extra import torchsig_waveform
@@ -85,7 +86,9 @@ def make_dataset(
             snr[label, rows] = np.ravel(drawn.get("snr_db", np.nan))
     labels = np.repeat(np.arange(len(names)), n)
     recorded = None if snr_db is None else snr.ravel()
-    return Signals(iq.reshape(-1, window), labels, names, snr_db=recorded, sample_rate=sample_rate)
+    return Signals(
+        iq.reshape(-1, window), labels, names, snr_db=recorded, synthetic=SIMULATED, sample_rate=sample_rate
+    )
 
 
 def _source(name: str, rolloff: float, sps: Range | None) -> tuple[Waveform, tuple[float, float]]:

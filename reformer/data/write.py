@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from reformer.data.formats import named_format
 from reformer.data.formats.raw import SAMPLE_TYPES
-from reformer.data.formats.stream import Stream
-from reformer.data.signals import Signals
+from reformer.data.formats.registry import named_format
+from reformer.data.formats.stream import Chunk, Stream
 from reformer.files import StrPath, atomic_group
 
 FORMATS = ("npz", "hdf5", "sigmf", *SAMPLE_TYPES)
@@ -18,7 +17,7 @@ def output_files(path: StrPath, format: str | None = None) -> list[Path]:
 
 
 def write_signals(
-    chunks: Iterable[Signals],
+    chunks: Iterable[Chunk],
     path: StrPath,
     *,
     count: int,
@@ -28,7 +27,7 @@ def write_signals(
 ) -> list[Path]:
     """Write `count` windows, in chunks with the same classes, and return the files.
 
-    `synthetic` marks the windows as generated, where the format has a place for it.
+    `synthetic` marks as fakes the windows that have no mark yet.
     """
     format, files = _plan(Path(path), format)
     with atomic_group(files, overwrite) as partial:

@@ -59,7 +59,8 @@ def test_labels_in_every_form(labels, classes, names):
         ({"iq": IQ.astype(str)}, "numbers"),
         ({"labels": [0, 1]}, "2 labels for 3"),
         ({"labels": [0, 1, 2]}, "label 2 is out of range"),
-        ({"labels": [0, -1, 1]}, "label -1 is out of range"),
+        ({"labels": [0, -2, 1]}, "label -2 is out of range"),
+        ({"labels": [None, -1, None]}, "all windows are unlabelled"),
         ({"labels": [0, 0.5, 1]}, "whole numbers"),
         ({"labels": ["a", "b", "c"]}, "'c' is not among"),
         ({"labels": np.ones((3, 2))}, "one-hot"),
@@ -149,3 +150,64 @@ def test_split_never_leaks_or_loses_a_class(rows, share, seed, stretch):
     overlap = (rest.recording[:, None] == held.recording) & (abs(rest.start[:, None] - held.start) < 8)
     assert not overlap.any()
     assert set(rest.labels) == set(signals.labels)
+
+
+def test_split_keeps_equal_windows_on_one_side_and_still_holds_out_its_share(noise):
+    iq = np.repeat(noise(20, 8), 10, axis=0)
+    iq[:, 0] = [0.0, -0.0] * 100
+    for labels in (np.repeat([0, 1], 100), np.tile([0, 1], 100)):
+        rest, held = split(Signals(iq, labels), 0.3, seed=0)
+        assert (np.bincount(rest.labels).tolist(), np.bincount(held.labels).tolist()) == ([70, 70], [30, 30])
+        assert not set(rest.iq[:, 1]) & set(held.iq[:, 1])
+
+
+def test_a_window_of_zeros_in_every_recording_does_not_tie_them_together(noise):
+    iq = noise(100, 8)
+    iq[::10] = 0
+    rest, held = split(Signals(iq, [0] * 100, recording=np.arange(100) // 10), 0.3, seed=0)
+    assert len(set(held.recording)) == 3
+    assert not set(rest.recording) & set(held.recording)
+    assert rest.iq.all() or held.iq.all()
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3), st.integers(0, 9)), min_size=1, max_size=30),
+    st.integers(0, 99),
+    st.booleans(),
+)
+def test_split_never_parts_equal_windows_or_loses_a_class(rows, seed, recorded):
+    labels, recording, value = np.array(rows).T
+    signals = Signals(
+        value[:, None] + np.zeros(8, complex), labels, recording=recording if recorded else None
+    )
+    rest, held = split(signals, 0.3, seed)
+    assert not set(rest.iq[:, 0]) & set(held.iq[:, 0])
+    assert set(rest.labels) == set(signals.labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "names"),
+    [
+        ([1, -1, 0], None, ["1", "0"]),
+        ([1, None, 0], ["a", "b"], ["b", "a"]),
+        ([10.0, np.nan, 2.0], None, ["10", "2"]),
+        (["b", None, "a"], None, ["b", "a"]),
+        (["b", np.nan, "a"], None, ["b", "a"]),
+        ([[0, 1], [0, 0], [1, 0]], ["a", "b"], ["b", "a"]),
+        ([[1, -1, 0]], ["a", "b"], ["b", "a"]),
+    ],
+)
+def test_unlabelled_windows_are_left_out_and_counted(caplog, labels, classes, names):
+    signals = Signals(IQ, labels, classes, start=[0, 8, 16])
+    assert [signals.classes[i] for i in signals.labels] == names
+    assert (len(signals.classes), signals.start.tolist()) == (2, [0, 16])
+    assert np.array_equal(signals.iq, IQ[::2])
+    assert "Left out 1 unlabelled" in caplog.text
+
+
+def test_concatenate_lends_no_rate_and_keeps_the_marks():
+    real, fakes = Signals(IQ, [0] * 3), Signals(IQ, [0] * 3, synthetic=True, sample_rate=12_001)
+    joined = Signals.concatenate([real, fakes])
+    assert (joined.sample_rate, joined.synthetic.tolist()) == (None, [0, 0, 0, 1, 1, 1])
+    assert Signals.concatenate([fakes, Signals(IQ, [0] * 3, sample_rate=11_999)]).sample_rate == 12_000

@@ -40,6 +40,8 @@ def test_everything_survives_a_round_trip(tmp_path, noise, suffix, scale):
         "recording": list("ééééééééébbb"),
         "start": np.arange(12) * 333,
         "snr_db": [np.nan] * 6 + [3] * 6,
+        "center_frequency": [433.92e6] * 3 + [np.nan] * 9,
+        "synthetic": [0] * 8 + [1, 1, 2, 2],
     }
     signals = Signals(iq, [4, 4, 0, 1, 1, 1, 1, 2, 3, 0, 0, 0], NAMES, sample_rate=2.4e6, **fields)
     files = signals.save(tmp_path / f"out.{suffix}")
@@ -59,7 +61,7 @@ def test_chunks_of_any_size_load_back(tmp_path_factory, suffix, labels, window, 
     iq = np.arange(len(labels) * window).reshape(-1, window) * (1 - 2j)
     signals, path = Signals(iq, labels), tmp_path_factory.mktemp("out") / f"a.{suffix}"
     chunks = (signals[i : i + step] for i in range(0, len(labels), step))
-    write_signals(chunks, path, count=len(labels))
+    write_signals(chunks, path, count=len(labels), synthetic=False)
     same(load_signals(path), signals)
 
 

@@ -7,15 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from reformer.data.signals import (
-    PER_WINDOW,
-    as_array,
-    as_labels,
-    as_per_window,
-    as_rate,
-    as_windows,
-    check_layout,
-)
+from reformer.data.convert import as_array, as_rate, as_windows, check_layout
+from reformer.data.fields import PER_WINDOW, as_per_window
+from reformer.data.labels import as_labels
 from reformer.data.source import Read, Source, Spans
 
 # Our name for an array -> the names that it goes by, in lower case.
@@ -27,6 +21,8 @@ ALIASES = {
     "sample_rate": ("sample_rate", "fs"),
     "recording": ("recording",),
     "start": ("start",),
+    "center_frequency": ("center_frequency",),
+    "synthetic": ("synthetic",),
 }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from reformer.data.formats.arrays import find_names, from_arrays
 from reformer.data.formats.stream import Stream
 from reformer.data.formats.torchsig_sets import is_torchsig, read_torchsig
-from reformer.data.signals import as_labels
+from reformer.data.labels import as_labels
 from reformer.data.source import Source
 
 # The order of Y's columns in RadioML 2018.01A. The classes.txt that is shipped with it is wrong.
@@ -43,7 +43,9 @@ def read_hdf5(path: Path) -> Iterator[Source]:
     with h5py.File(path) as file:
         names = find_names({key: item for key, item in file.items() if isinstance(item, h5py.Dataset)})
         iq, labels = file[names.pop("iq")], file[names.pop("labels")] if "labels" in names else None
-        fields = {key: file.attrs[key] for key in ("classes", "sample_rate") if key in file.attrs}
+        fields = {
+            key: file.attrs[key] for key in ("classes", "sample_rate", "synthetic") if key in file.attrs
+        }
         fields |= {name: file[key][()] for name, key in names.items()}
         if (
             labels is not None
@@ -58,6 +60,8 @@ def read_hdf5(path: Path) -> Iterator[Source]:
             fields["labels"] = labels[()]
         if "snr_db" in fields and np.isnan(fields["snr_db"]).all():
             del fields["snr_db"]
+        if not np.any(fields.get("synthetic")):
+            fields.pop("synthetic", None)
         name, shape, dtype = iq.name, iq.shape, iq.dtype
 
     @contextmanager
@@ -83,6 +87,6 @@ def write_hdf5(stream: Stream, path: Path) -> None:
         file["Z"] = fields.pop("snr_db", np.full(stream.count, np.nan, np.float32))[:, None]
         for name, values in {**fields, "classes": np.array(stream.classes)}.items():
             file[name] = values.astype(h5py.string_dtype()) if values.dtype.kind == "U" else values
-        file.attrs["synthetic"] = stream.synthetic
+        file.attrs["synthetic"] = bool(np.any(fields.get("synthetic")))
         if stream.sample_rate:
             file.attrs["sample_rate"] = stream.sample_rate

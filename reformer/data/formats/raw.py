@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from reformer.data.signals import full_scale
+from reformer.data.convert import full_scale
 from reformer.data.source import Opener, Read, Source, printable
 
 SAMPLE_TYPES = {"cu8": "u1", "cs8": "i1", "cu16": "<u2", "cs16": "<i2", "cf32": "<f4", "cf64": "<f8"}

@@ -21,8 +21,10 @@ import numpy as np
 from sigmf.sigmffile import dtype_info
 
 from reformer.data.annotations import NO_BAND, Annotation, to_spans
+from reformer.data.convert import as_rate
+from reformer.data.fields import FAKE, MEASURED, PER_WINDOW, as_per_window
 from reformer.data.formats.raw import OpenFile, interleaved
-from reformer.data.signals import PER_WINDOW, as_labels, as_per_window, as_rate
+from reformer.data.labels import as_labels
 from reformer.data.source import Source, Spans
 
 MAX_CHANNELS = 64
@@ -222,9 +224,11 @@ def _own_spans(metadata: Metadata, length: int, window: int) -> Spans:
     labels, classes = as_labels(names, list(dict.fromkeys([*map(str, listed), *names])))
     fields = {}
     for name in PER_WINDOW:
-        values = [item.get(f"reformer:{name}", math.nan if name == "snr_db" else None) for item in items]
+        values = [item.get(f"reformer:{name}", math.nan if name in MEASURED else None) for item in items]
         if None not in values and any(f"reformer:{name}" in item for item in items):
             fields[name] = np.asarray(as_per_window(name, values, len(items)))[run]
+    if "synthetic" not in fields and metadata["global"].get("reformer:synthetic"):
+        fields["synthetic"] = np.full(len(run), FAKE, np.int8)
     if "start" in fields:
         fields["start"] = np.asarray(as_per_window("start", fields["start"] + into_run, len(run)))
     return Spans(first[run] + into_run, first[run] + into_run + window, labels[run], classes, None, fields)

@@ -3,23 +3,35 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
 
 import numpy as np
 
-from reformer.data.signals import Signals, join_fields
+from reformer.data.fields import FAKE, RECORDED, join_fields
 from reformer.data.source import BATCH
+
+
+class Chunk(Protocol):
+    """What the writers need of a `Signals`."""
+
+    iq: np.ndarray
+    labels: np.ndarray
+    classes: list[str]
+    sample_rate: float | None
+
+    def fields(self) -> dict[str, np.ndarray]: ...
 
 
 class Stream:
     """Iterates over complex64 (n, window) batches, and holds the chunks to what was promised of them."""
 
-    def __init__(self, chunks: Iterable[Signals], count: int, synthetic: bool) -> None:
+    def __init__(self, chunks: Iterable[Chunk], count: int, synthetic: bool) -> None:
         chunks = iter(chunks)
         first = next(chunks, None)
         if first is None or count < 1:
             raise ValueError("there are no windows to write")
-        self.count, self.synthetic = count, synthetic
-        self.classes, self.window, self.sample_rate = first.classes, first.window, first.sample_rate
+        self.count, self._all_synthetic = count, synthetic
+        self.classes, self.window, self.sample_rate = first.classes, first.iq.shape[1], first.sample_rate
         self._chunks = itertools.chain([first], chunks)
         self._labels: list[np.ndarray] = []
         self._fields: list[dict[str, np.ndarray]] = []
@@ -39,18 +51,19 @@ class Stream:
     def _batches_by_chunk(self) -> Iterator[Iterator[np.ndarray]]:
         seen, step = 0, BATCH // self.window + 1
         for chunk in self._chunks:
-            if (chunk.classes, chunk.window, chunk.sample_rate) != (
+            if (chunk.classes, chunk.iq.shape[1], chunk.sample_rate) != (
                 self.classes,
                 self.window,
                 self.sample_rate,
             ):
                 raise ValueError("all chunks must have the same classes, window and sample rate")
-            if (seen := seen + len(chunk)) > self.count:
+            if (seen := seen + len(chunk.iq)) > self.count:
                 break
             self._labels.append(chunk.labels.astype(np.min_scalar_type(len(self.classes))))
             self._fields.append(chunk.fields())
             yield map(
-                np.ascontiguousarray, np.split(chunk.iq, range(step, len(chunk), step)) if len(chunk) else []
+                np.ascontiguousarray,
+                np.split(chunk.iq, range(step, len(chunk.iq), step)) if len(chunk.iq) else [],
             )
         if seen != self.count:
             raise ValueError(f"{self.count} windows were announced, but {seen} came")
@@ -58,4 +71,7 @@ class Stream:
     def fields(self) -> dict[str, np.ndarray]:
         """The labels and the other per-window fields of all that has passed."""
         joined = join_fields(self._fields, [len(labels) for labels in self._labels], self.window)
+        if self._all_synthetic:
+            marks = joined.get("synthetic", np.zeros(self.count, np.int8))
+            joined["synthetic"] = np.where(marks == RECORDED, FAKE, marks)
         return {"labels": np.concatenate(self._labels, dtype=np.int64), **joined}

@@ -12,8 +12,9 @@ import h5py
 import numpy as np
 
 from reformer.data.annotations import NO_BAND, Annotation, to_spans
+from reformer.data.convert import as_array, as_rate
 from reformer.data.formats.arrays import from_memory
-from reformer.data.signals import as_array, as_names, as_rate
+from reformer.data.labels import as_names
 from reformer.data.source import Read, Source
 from reformer.data.torchsig_extra import import_torchsig
 
