@@ -37,9 +37,10 @@ def train(
     """Train a model. If it is stopped, the same command resumes it."""
     import reformer
     from reformer import ranks
+    from reformer.data.find import input_files
     from reformer.files import check_output
 
-    check_output(output, overwrite, [data, *([init] if init else [])])
+    check_output(output, overwrite, input_files(data, init))
     start = reformer.load(init) if init else None
     if start and reading["window"] is None:
         reading["window"] = start.window

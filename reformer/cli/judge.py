@@ -32,13 +32,14 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Judge fakes beside held-out real signals and noise with the same spectrum."""
+    from reformer.data.find import input_files
     from reformer.evaluation.render import check_suffix
     from reformer.files import check_output
 
     outputs = list(dict.fromkeys(output or ()))
     for path in outputs:
         check_suffix(path)
-        check_output(path, overwrite, filter(None, (real, fakes, train)))
+        check_output(path, overwrite, input_files(real, fakes, train))
     if bad := [text for text in modulation or () if "=" not in text]:
         raise ValueError(f"--modulation takes CLASS=NAME, not {bad[0]!r}")
     modulations = dict(text.rsplit("=", 1) for text in modulation or ())
@@ -82,12 +83,13 @@ def gain(
     **reading: Any,
 ) -> None:
     """Find out whether fakes help a classifier more than classic augmentation does."""
+    from reformer.data.find import input_files
     from reformer.evaluation.render import check_suffix
     from reformer.files import check_output
 
     if output:
         check_suffix(output, [".json"])
-        check_output(output, overwrite, filter(None, (data, test)))
+        check_output(output, overwrite, input_files(data, test))
     signals = reformer.load_signals(data, **reading)
     reading |= {"window": signals.window, "per_class": None}
     result = reformer.gain(

@@ -72,4 +72,5 @@ def _signals(sampler: Sampler, labels: Tensor, n: int, first: int, last: int) ->
     rows, model = torch.arange(first, last), sampler.model
     which, names = (labels[rows // n], rows % n), [model.classes[label] for label in labels]
     sampler.fill(torch.view_as_real(torch.from_numpy(iq)).mT, *which)
-    return Signals(iq, rows // n, names, snr_db=sampler.snr_db(*which), sample_rate=model.sample_rate)
+    snr_db = sampler.snr_db(*which)
+    return Signals(iq, rows // n, names, snr_db=snr_db, synthetic=True, sample_rate=model.sample_rate)
