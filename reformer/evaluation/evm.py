@@ -1,4 +1,4 @@
-"""A blind receiver for linear modulations with a root-raised-cosine pulse, and the EVM of its symbols.
+"""A receiver for a known constellation with a root-raised-cosine pulse, and the EVM of its symbols.
 
 Spectral lines give a first symbol rate, timing and carrier. Gauss-Newton steps on the distance to the nearest
 constellation points then refine those, with the gain and the matched filter, for each window.
@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import fft, ndimage, spatial
+from scipy import fft, ndimage
 
 from reformer.data.modulation import ROLLOFF, constellation, rrc_response
 from reformer.evaluation.radio import decibels, hann, power, unit_power
+from reformer.evaluation.receivers.baseband import interpolate, least_squares, upsample
+from reformer.evaluation.receivers.constellations import Constellation
 
 Modulations = Mapping[str, str | ArrayLike]  # a class's name -> a modulation's name, or its points
 
@@ -60,18 +62,10 @@ def demodulate(iq: np.ndarray, points: np.ndarray) -> tuple[list[np.ndarray], np
     return symbols, evm
 
 
-def _upsample(spectrum: np.ndarray, factor: int) -> np.ndarray:
-    length = spectrum.shape[-1]
-    padded = np.zeros((*spectrum.shape[:-1], factor * length), np.complex64)
-    padded[..., : length - length // 2] = spectrum[..., : length - length // 2]
-    padded[..., -(length // 2) :] = spectrum[..., -(length // 2) :]
-    return fft.ifft(padded, overwrite_x=True) * np.float32(factor)
-
-
 def _symbol_rate(x: np.ndarray) -> np.ndarray:
     """Symbols a sample, from the line in the envelope's spectrum. Windows of one rate pool their lines."""
     length, fine = x.shape[1], 8
-    envelope = abs(_upsample(fft.fft(x * np.sqrt(hann(length))), 2)) ** 2
+    envelope = abs(upsample(fft.fft(x * np.sqrt(hann(length))), 2)) ** 2
     envelope -= 2 * envelope.mean(1, keepdims=True) * hann(2 * length)
     lines = abs(fft.rfft(envelope, 2 * fine * length)[:, : int(0.75 * fine * length)]) ** 2
     lines += 1e-5 * lines.mean(1, keepdims=True) + 1e-20
@@ -79,16 +73,6 @@ def _symbol_rate(x: np.ndarray) -> np.ndarray:
     lines = np.log1p(lines)
     lines[:, : 4 * fine] = 0
     return (lines + min(len(x), 64) ** 0.5 * lines.mean(0)).argmax(1) / (fine * length)
-
-
-def _carrier_weights(points: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-    """The constellation's order of symmetry M, and for a range of radii the mean of exp(-jM angle) there."""
-    tree = spatial.KDTree(np.c_[points.real, points.imag])
-    turned = (points * np.exp(2j * np.pi / order) for order in range(1, 65))
-    order = max(i + 1 for i, z in enumerate(turned) if tree.query(np.c_[z.real, z.imag])[0].max() < 1e-3)
-    radii = np.linspace(0, abs(points).max(), 64)
-    near = np.exp(-(((radii[:, None] - abs(points)) / 0.1) ** 2) / 2) + 1e-300
-    return order, radii, near @ (np.sign(points).conj() ** order) / near.sum(1) * np.minimum(radii, 1)
 
 
 def _receive(x: np.ndarray, rate: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -102,7 +86,7 @@ def _receive(x: np.ndarray, rate: np.ndarray, points: np.ndarray) -> tuple[np.nd
     rolloff, centre, period = np.full((n, 1), ROLLOFF), np.zeros((n, 1)), 1 / rate
 
     def filtered(rolloff: Any, centre: np.ndarray) -> np.ndarray:
-        return _upsample(spectrum * rrc_response(frequency * period - centre, rolloff), factor)
+        return upsample(spectrum * rrc_response(frequency * period - centre, rolloff), factor)
 
     # Timing, from the phase of the envelope's line at the middle of the window.
     y, time = filtered(rolloff, centre), np.arange(factor * length) / factor - length / 2
@@ -113,24 +97,20 @@ def _receive(x: np.ndarray, rate: np.ndarray, points: np.ndarray) -> tuple[np.nd
     middle = length / 2 - np.angle(line) / (2 * np.pi) * period
 
     # Carrier, from the line that the M-th power leaves.
-    z = _sample(y, factor * (middle + k * period))[0] * kept
+    z = interpolate(y, factor * (middle + k * period))[0] * kept
     gain = np.sqrt(kept.sum(1, keepdims=True) / (power(z).sum(1, keepdims=True) + 1e-30))
-    order, radii, weights = _carrier_weights(points)
-    tone = np.sign(z) ** order * np.interp(gain * abs(z), radii, weights)
-    spin = 2 * np.pi * fft.fftfreq(8 * len(k))[abs(fft.fft(tone, 8 * len(k))).argmax(1), None] / order
-    gain = gain * np.exp(
-        -1j * np.angle((tone * np.exp(-1j * order * spin * k)).sum(1, keepdims=True)) / order
-    )
+    ideal, delta = Constellation.of(points), 1e-2
+    phase, spin = ideal.carrier(gain * z)
+    gain = gain * np.exp(-1j * phase)
 
-    tree, delta = spatial.KDTree(np.c_[points.real, points.imag]), 1e-2
     for step in range(_STEPS + 1):
         at, turn = factor * (middle + k * period), gain * np.exp(-1j * spin * k) * kept
-        z, slope = (turn * part for part in _sample(y, at))
-        nearest = points[tree.query(np.stack([z.real, z.imag], -1))[1]] * kept
+        z, slope = (turn * part for part in interpolate(y, at))
+        nearest = ideal.nearest(z) * kept
         if step == _STEPS:
             break
         wider, higher = (
-            (turn * _sample(filtered(rolloff + a, centre + b), at)[0] - z) / delta
+            (turn * interpolate(filtered(rolloff + a, centre + b), at)[0] - z) / delta
             for a, b in ((delta, 0), (0, delta))
         )
         effects = [
@@ -142,7 +122,7 @@ def _receive(x: np.ndarray, rate: np.ndarray, points: np.ndarray) -> tuple[np.nd
             wider,
             higher,
         ]
-        change = _least_squares(np.stack(effects, 1), nearest - z)
+        change = least_squares(np.stack(effects, 1), nearest - z, damping=1e-4).T[..., None]
         gain = gain * np.exp(np.clip(change[0], -0.2, 0.2) + 1j * change[1])
         spin, middle, period = spin + change[2], middle + change[3], period + change[4]
         rolloff, centre = np.clip(rolloff + change[5], 0.05, 1), np.clip(centre + change[6], -0.2, 0.2)
@@ -150,22 +130,3 @@ def _receive(x: np.ndarray, rate: np.ndarray, points: np.ndarray) -> tuple[np.nd
     # Seven real numbers were fitted, and each takes half a symbol's error away.
     error = power(z - nearest).sum(1) / (1 - 3.5 / kept.sum(1)) + 1e-30
     return z, kept, decibels(error / np.maximum(power(nearest).sum(1), error))
-
-
-def _sample(y: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Value and slope of the cubic through the four samples round each position."""
-    whole = np.floor(at)
-    t, first = (at - whole).astype(np.float32), np.clip(whole.astype(np.int64) - 1, 0, y.shape[1] - 4)
-    first += np.arange(len(y))[:, None] * y.shape[1]
-    a, b, c, d = (y.ravel()[first + i] for i in range(4))
-    cubic, square = (d - a) / 6 + (b - c) / 2, (a + c) / 2 - b
-    linear = c - b - cubic - square
-    return b + t * (linear + t * (square + t * cubic)), linear + t * (2 * square + 3 * t * cubic)
-
-
-def _least_squares(effects: np.ndarray, error: np.ndarray) -> np.ndarray:
-    """Real amounts (P, N, 1) of complex `effects` (N, P, K) that best add up to `error` (N, K)."""
-    a, b = effects.astype(complex).view(float), error.astype(complex).view(float)
-    normal = a @ a.swapaxes(1, 2)
-    damped = normal + np.eye(a.shape[1]) * (1e-4 * normal + 1e-3)
-    return np.linalg.solve(damped, a @ b[..., None]).swapaxes(0, 1)
