@@ -1,5 +1,6 @@
 """Results kept in a JSON file as they come, so that a long benchmark goes on where it stopped."""
 
+import fcntl
 import json
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -18,9 +19,11 @@ class Records:
         return json.loads(self.path.read_text()) if self.path.exists() else {}
 
     def put(self, key: str, value: Any) -> None:
-        known = self.read() | {key: value}
-        with atomic(self.path, overwrite=True) as partial:
-            partial.write_text(json.dumps(known, indent=1))
+        with self.path.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be adding a key too
+            known = self.read() | {key: value}
+            with atomic(self.path, overwrite=True) as partial:
+                partial.write_text(json.dumps(known, indent=1))
 
     def get(self, key: str, measure: Callable[[], Any]) -> Any:
         if key not in self.read():
