@@ -104,6 +104,13 @@ class Baseline:
 
         return Records(self.folder / f"classic-{self.steps}.json").get(str(windows), measure)
 
+    def fill(self, windows: int) -> None:
+        """Cache what a run on so many windows needs, and print how the real-trained classifiers do."""
+        recognised, classic = self.recogniser.accuracy(self.halves[0]), self.classic(windows)["accuracy"]
+        print(
+            f"{self.folder}: recogniser {recognised:.1%}, classic arm at {windows} {classic:.1%}", flush=True
+        )
+
     def arm(self, windows: int, fakes: Signals | None, augmentations: tuple[str, ...]) -> float:
         """The accuracy on the reference half of one of `gain`'s arms."""
         trained = train_arm(self.training(windows), fakes, augmentations, steps=self.steps, seed=self.seed)

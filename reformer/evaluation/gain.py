@@ -19,6 +19,7 @@ from reformer.evaluation.classifier import STEPS, Classifier, Network, fit, seed
 from reformer.evaluation.networks import Cnn
 from reformer.evaluation.sets import balance, comparable
 from reformer.files import StrPath
+from reformer.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ ARMS = ("real only", "classic", "fakes", "both")
 TEST_SHARE = 0.3
 VALIDATION_SHARE = 0.25
 REAL_SHARE = 0.25
+FAKES = 1000  # a class
 
 
 class Estimate(NamedTuple):
@@ -83,7 +85,7 @@ def gain(
     classifier_steps: int = STEPS,
     seeds: int = 3,
     seed: int = 0,
-    n: int = 1000,
+    n: int = FAKES,
     preset: str = "default",
     steps: int | None = None,
     minutes: float | None = None,
@@ -110,7 +112,7 @@ def gain(
 
     def train_and_sample(train: Signals, seed: int) -> Signals:
         model = reformer.train(train, preset=preset, seed=seed, steps=steps, minutes=minutes)
-        return reformer.sample_signals(model, n, seed=seed)
+        return training_fakes(model, train, n, seed)
 
     tests, chosen = [], []
     correct: dict[str, list[np.ndarray]] = {arm: [] for arm in ARMS}
@@ -131,6 +133,11 @@ def gain(
         tests.append(held)
         chosen.append(classic)
     return _compare(correct, tests, chosen)
+
+
+def training_fakes(model: Model, train: Signals, n: int, seed: int) -> Signals:
+    """What the arms with fakes add to `train`, the windows that `model` learned from."""
+    return reformer.sample_signals(model, n, seed=seed)
 
 
 def train_arm(
