@@ -146,7 +146,7 @@ def true_points(name: str, receivers: Receivers) -> int | None:
     label = name.lower().replace("bpsk", "2psk").replace("qpsk", "4psk").replace("ook", "2ask")
     if match := re.fullmatch(r"o?(\d+)(?:a?psk|qam|pam|ask)|(?:qam|pam)(\d+)", label):
         return int(match[1] or match[2])
-    if isinstance(receivers.constellation, LinearReceiver) and not receivers.eye:
+    if isinstance(receivers.constellation, LinearReceiver):
         return len(receivers.constellation.constellation.points)
     return None
 

@@ -3,23 +3,28 @@
 import logging
 import math
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain
 
 import numpy as np
 import torch
 from scipy import special
 
-import reformer
 from reformer.arguments import whole
 from reformer.data.signals import Signals
 from reformer.data.split import split
 from reformer.evaluation.augment import AUGMENTATIONS, augment
 from reformer.evaluation.classifier import STEPS, Classifier, Network, fit, seeded
+from reformer.evaluation.copies import SHORTEST, copy_rate
 from reformer.evaluation.networks import Cnn
-from reformer.evaluation.sets import balance, comparable
+from reformer.evaluation.render import save_gain
+from reformer.evaluation.results import Arms, Estimate
+from reformer.evaluation.sets import balance, comparable, overlapping, recorded, thin, unseen
+from reformer.evaluation.shortcuts import shortcuts
+from reformer.evaluation.text import gain_text
 from reformer.files import StrPath
 from reformer.model import Model
+from reformer.sampling.batch import sample_signals
+from reformer.training.train import train as train_model
 
 log = logging.getLogger(__name__)
 
@@ -29,51 +34,18 @@ ARMS = ("real only", "classic", "fakes", "both")
 TEST_SHARE = 0.3
 VALIDATION_SHARE = 0.25
 REAL_SHARE = 0.25
+LEAKY = 0.05  # share of near copies among test windows; the search takes about 1% for one by mistake
 FAKES = 1000  # a class
 
 
-class Estimate(NamedTuple):
-    """A mean over seeds, with its 95% interval. One seed gives no interval."""
-
-    mean: float
-    low: float
-    high: float
-
-
-@dataclass
-class Gain:
-    """Test accuracies. `margin` is the paired lead of the `best` arm with fakes over the best without."""
-
-    arms: dict[str, Estimate]
-    per_seed: dict[str, list[float]]
-    per_snr: dict[float, dict[str, Estimate]]
-    augmentations: list[tuple[str, ...]]  # chosen for each seed
-    best: str
-    baseline: str
-    margin: Estimate
-
-    @property
-    def helps(self) -> bool:
-        return self.margin.low > 0
-
-    @property
-    def verdict(self) -> str:
-        mean, low, high = (100 * value for value in self.margin)
-        lead = f"'{self.best}' minus '{self.baseline}' is {mean:+.1f} points"
-        if math.isnan(low):
-            return f"One seed is too few to tell whether fakes help: {lead}."
-        finding = "Fakes beat" if self.helps else "Fakes do not beat"
-        return f"{finding} the best arm without them: {lead} (95% interval {low:+.1f} to {high:+.1f})."
+class Gain(Arms):
+    """What `gain` returns."""
 
     def __str__(self) -> str:
-        from reformer.evaluation.render import gain_text
-
         return gain_text(self)
 
     def save(self, path: StrPath, overwrite: bool = False) -> None:
         """Write JSON."""
-        from reformer.evaluation.render import save_gain
-
         save_gain(self, path, overwrite)
 
 
@@ -98,6 +70,8 @@ def gain(
     makes `n` fakes a class, unless `generator` is given.
     classifier: called with (classes, window), it returns a new module from float32 (N, 2, L) to logits.
     """
+    notes: list[str] = []
+    data = recorded(comparable(data, data, "real signals"), "real signals", notes)
     data = comparable(data, data, "real signals")
     if len(data.classes) < 2:
         raise ValueError(f"a classifier needs two classes or more, not only {data.classes[0]!r}")
@@ -105,16 +79,15 @@ def gain(
         raise TypeError("classifier must be a class or function that builds a module from (classes, window)")
     seed, seeds, n = whole("seed", seed, 0), whole("seeds", seeds, 1), whole("n", n, 1)
     if test is not None:
-        test = comparable(test, data, "test signals")
-        seen = {hash(window.tobytes()) for window in data.iq}
-        if (shared := np.mean([hash(window.tobytes()) in seen for window in test.iq])) > 0.5:
+        test = recorded(comparable(test, data, "test signals"), "test signals", notes)
+        if (shared := 1 - len(unseen(test, data)) / len(test)) > 0.5:
             raise ValueError(f"{shared:.0%} of the test windows are also in the training data")
 
     def train_and_sample(train: Signals, seed: int) -> Signals:
-        model = reformer.train(train, preset=preset, seed=seed, steps=steps, minutes=minutes)
+        model = train_model(train, preset=preset, seed=seed, steps=steps, minutes=minutes)
         return training_fakes(model, train, n, seed)
 
-    tests, chosen = [], []
+    tests, chosen, cues = [], [], []
     correct: dict[str, list[np.ndarray]] = {arm: [] for arm in ARMS}
     for run in range(seed, seed + seeds):
         train, held = split(data, TEST_SHARE, run) if test is None else (data, test)
@@ -126,18 +99,46 @@ def gain(
         classic = choose_augmentations(train, classifier=classifier, steps=classifier_steps, seed=run)
         log.info("Seed %d: making fakes from %d windows", run, len(train))
         fakes = (generator or train_and_sample)(train, run)
+        held = _fair_test(held, train, fakes, notes)
         for arm, extra, names in zip(ARMS, (None, None, fakes, fakes), ((), classic) * 2, strict=True):
             trained = train_arm(train, extra, names, classifier=classifier, steps=classifier_steps, seed=run)
             correct[arm].append(trained.correct(held).astype(float))
             log.info("Seed %d: %s, %.1f%%", run, arm, 100 * correct[arm][-1] @ balance(held.labels))
         tests.append(held)
         chosen.append(classic)
-    return _compare(correct, tests, chosen)
+        cues.append(shortcuts(train, held))
+    usual = [cue for cue in dict.fromkeys(chain(*cues)) if sum(cue in found for found in cues) >= seeds / 2]
+    giveaways = {cue: float(np.mean([found[cue] for found in cues if cue in found])) for cue in usual}
+    if giveaways:
+        told = ", ".join(f"{cue} ({accuracy:.0%})" for cue, accuracy in giveaways.items())
+        notes.append(
+            f"The class is given away without its modulation, by {told}. Accuracy may not carry over to "
+            "other captures: record each class with several receivers, gains and tunings."
+        )
+    return _compare(correct, tests, chosen, giveaways, list(dict.fromkeys(notes)))
+
+
+def _fair_test(test: Signals, train: Signals, fakes: Signals, notes: list[str]) -> Signals:
+    """The test windows that no arm is trained on."""
+    kept = unseen(unseen(test, train), comparable(fakes, train, "fakes"))
+    if len(kept) < len(test) / 2:
+        raise ValueError("most test windows are among the fakes: train the generator on what it is given")
+    if len(kept) < len(test):
+        notes.append(
+            f"Left out {len(test) - len(kept)} test windows that are also training windows or fakes."
+        )
+    probes = thin(kept, 50, 0)
+    if train.window >= SHORTEST and max(overlapping(probes, train).mean(), copy_rate(probes, train)) > LEAKY:
+        notes.append(
+            "Some test windows overlap or nearly repeat training windows, which flatters every arm: "
+            "give each window's recording, or test on other captures."
+        )
+    return kept
 
 
 def training_fakes(model: Model, train: Signals, n: int, seed: int) -> Signals:
     """What the arms with fakes add to `train`, the windows that `model` learned from."""
-    return reformer.sample_signals(model, n, seed=seed)
+    return sample_signals(model, n, seed=seed)
 
 
 def train_arm(
@@ -204,7 +205,11 @@ def choose_augmentations(
 
 
 def _compare(
-    correct: dict[str, list[np.ndarray]], tests: list[Signals], chosen: list[tuple[str, ...]]
+    correct: dict[str, list[np.ndarray]],
+    tests: list[Signals],
+    chosen: list[tuple[str, ...]],
+    giveaways: dict[str, float],
+    notes: list[str],
 ) -> Gain:
     labels = [test.labels for test in tests]
     arms = {arm: _estimate(runs, labels) for arm, runs in correct.items()}
@@ -224,7 +229,7 @@ def _compare(
         per_snr[float(level)] = {
             arm: _estimate([correct[arm][run][mask] for run, mask in masks.items()], there) for arm in ARMS
         }
-    return Gain(arms, per_seed, per_snr, chosen, best, baseline, margin)
+    return Gain(arms, per_seed, per_snr, chosen, best, baseline, margin, giveaways, notes)
 
 
 def _estimate(runs: Sequence[np.ndarray], labels: Sequence[np.ndarray], least: float = 0) -> Estimate:

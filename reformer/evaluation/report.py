@@ -4,10 +4,10 @@ import logging
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-import reformer
 from reformer.arguments import whole
 from reformer.data.signals import Signals
 from reformer.data.split import split
@@ -15,10 +15,19 @@ from reformer.evaluation import discriminator, radio
 from reformer.evaluation.classifier import STEPS, Classifier, fit
 from reformer.evaluation.copies import SHORTEST, CopyFinder
 from reformer.evaluation.evm import Modulations, evm_db, points_of
-from reformer.evaluation.results import MEASURES, Judged, ModelScores, Report, Scores
-from reformer.evaluation.sets import by_class, comparable, only, present, relabel, thin
+from reformer.evaluation.fixed import fixed_content
+from reformer.evaluation.receivers.bank import Receivers, tune
+from reformer.evaluation.receivers.baseband import spread
+from reformer.evaluation.render import save_report
+from reformer.evaluation.results import MEASURES, Findings, Judged, ModelScores, Scores
+from reformer.evaluation.sets import by_class, comparable, only, present, recorded, relabel, thin
+from reformer.evaluation.text import report_text
 from reformer.evaluation.toppr import TopPR, class_top_pr, raw_top_pr
-from reformer.model import Model
+from reformer.evaluation.verdict import Judgement, judge
+from reformer.files import StrPath
+from reformer.model import Model, decode, encode
+from reformer.quality import VERDICTS
+from reformer.sampling.batch import sample_signals
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +35,17 @@ HELD_OUT_SHARE = 0.3
 _JUDGED = 12_000  # windows of one set, which bounds the judges that compare all pairs
 _DEMODULATED = 64  # windows a class
 _SHOWN = 200  # windows a class
+
+
+class Report(Findings):
+    """What `evaluate` returns."""
+
+    def __str__(self) -> str:
+        return report_text(self)
+
+    def save(self, path: StrPath, overwrite: bool = False) -> None:
+        """Write a `.json` file, or a self-contained `.html` page."""
+        save_report(self, path, overwrite)
 
 
 def evaluate(
@@ -44,6 +64,8 @@ def evaluate(
     modulations: for EVM, {class: a name such as "16qam", or points} where a class's own name does not say.
     """
     seed = whole("seed", seed, 0)
+    notes: list[str] = []
+    real = recorded(comparable(real, real, "real signals"), "real signals", notes)
     real = comparable(real, real, "real signals")
     if real.window < SHORTEST:
         raise ValueError(f"evaluation needs windows of {SHORTEST} samples or more, not {real.window}")
@@ -76,20 +98,23 @@ def evaluate(
     log.info("Judging the controls")
     report = Report(
         **vars(judged),
+        verdicts=_verdicts(real, sample),
         held_out=jury.judge(jury.held, jury.classifier, control_copies),
         noise=jury.judge(noise, jury.fit(noise), control_copies),
         model=None,
         copies_sought_in="real" if train is None else "train",
         repeat_lags={name: lag for name, (lag, _) in zip(real.classes, jury.repeats, strict=True)},
-        notes=[],
+        notes=notes,
         examples={"real": thin(jury.held if len(present(held)) == len(real.classes) else real, _SHOWN, seed)},
         constellations=known,
+        receivers=dict(zip(real.classes, jury.receivers, strict=True)),
+        applies=jury.applies(),
     )
     if model is not None:
         report.model, rebuilt = _judge_model(model, jury.classifier, report.examples["real"], sample)
         report.examples["reconstructed"] = rebuilt
     report.examples |= {"fakes": thin(sample, _SHOWN, seed), "matched noise": thin(noise, _SHOWN, seed)}
-    report.notes = _notes(report, copies, thinned=len(sample) < len(fakes))
+    report.notes += _notes(report, copies, thinned=len(sample) < len(fakes))
     return report
 
 
@@ -106,6 +131,17 @@ class _Jury:
         self.features = [self.classifier.features(part) for part in self.by_class]
         self.readable = {name for name in known if np.isfinite(self._evm(self.reference, name)).mean() > 0.5}
         self.repeats = [radio.find_repeat(part.iq) for part in self.by_class]
+        self.receivers = [tune(spread(part.iq, _SHOWN)) for part in self.by_class]
+        self.fixed = [fixed_content(part.iq, part.recording) for part in self.by_class]
+
+    def applies(self) -> dict[str, set[str]]:
+        """For each measure that not all signals have, the classes that do."""
+        applies = {measure: set[str]() for measure in (*_by_measure(Receivers()), "fixed_share")}
+        for name, receivers, fixed in zip(self.reference.classes, self.receivers, self.fixed, strict=True):
+            for measure, finder in (_by_measure(receivers) | {"fixed_share": fixed}).items():
+                if finder or (measure == "evm_db" and name in self.known):
+                    applies[measure].add(name)
+        return applies
 
     def fit(self, signals: Signals) -> Classifier:
         # Time shifts keep a classifier from knowing its training windows by heart, and change no label.
@@ -136,8 +172,15 @@ class _Jury:
         learned = class_top_pr(self.features[label], self.classifier.features(signals), self.seed)
         raw = raw_top_pr(real, signals, self.seed)
         name = signals.classes[label]
-        # Where real windows can be demodulated, one that cannot be is all error.
-        evm = np.nan_to_num(self._evm(signals, name)) if name in self.readable else math.nan
+        received = {
+            measure: _median(receiver.measure(spread(iq, _DEMODULATED)))
+            for measure, receiver in _by_measure(self.receivers[label]).items()
+            if receiver
+        }
+        if name in self.readable:  # where real windows can be demodulated, one that cannot be is all error
+            received["evm_db"] = _median(np.nan_to_num(self._evm(signals, name)))
+        if fixed := self.fixed[label]:
+            received["fixed_share"] = float(fixed.repeated_by(iq).mean())
         c20, c40, c42 = radio.cumulants(iq).mean(0).tolist()
         return Scores(
             top_f1=learned.f1,
@@ -147,7 +190,6 @@ class _Jury:
             raw_top_f1=raw.f1,
             raw_fidelity=raw.fidelity,
             raw_diversity=raw.diversity,
-            evm_db=float(np.median(evm)),
             spectrum_distance_db=radio.spectrum_distance_db(iq, real.iq),
             level_db=float(
                 radio.decibels(radio.power(iq).mean()) - radio.decibels(radio.power(real.iq).mean())
@@ -157,34 +199,56 @@ class _Jury:
             c40=c40,
             c42=c42,
             repeat_strength=float(np.median(radio.repeat_strength(iq, *self.repeats[label]))),
+            **received,
         )
+
+
+def _by_measure(receivers: Receivers) -> dict[str, Any]:
+    return {
+        "eye_error": receivers.eye,
+        "evm_db": receivers.constellation,
+        "clock_line_db": receivers.clock,
+        "pulse_width_error": receivers.widths,
+    }
+
+
+def _median(values: np.ndarray) -> float:
+    """Over the windows that have a figure. Only pulse widths can have none, and then they are all error."""
+    return float(np.nanmedian(values)) if np.isfinite(values).any() else 1.0
+
+
+def _verdicts(real: Signals, fakes: Signals) -> dict[str, Judgement]:
+    """Worst first."""
+    missing = Judgement("poor", "there are no fakes of this class: generate some, or leave it out", ())
+    pairs = zip(real.classes, by_class(real), by_class(fakes), strict=True)
+    verdicts = {name: judge(a.iq, b.iq) if len(b) else missing for name, a, b in pairs}
+    return dict(sorted(verdicts.items(), key=lambda item: VERDICTS.index(item[1].verdict)))
 
 
 def _summarise(judged: Judged) -> None:
     """Overall figures are means over the classes that have one. Those on raw I/Q come from pooled classes."""
     for name in MEASURES:
-        if not name.startswith("raw_"):
-            setattr(judged, name, _mean(getattr(scores, name) for scores in judged.per_class.values()))
+        setattr(judged, name, _mean(getattr(scores, name) for scores in judged.per_class.values()))
     judged.top_f1 = TopPR(judged.fidelity, judged.diversity).f1
 
 
 def _sample(model: Model, real: Signals, n: int, seed: int) -> Signals:
     if not set(model.classes) & set(real.classes):
         raise ValueError(f"the model's classes {model.classes} include none of the real ones, {real.classes}")
-    return only(reformer.sample_signals(model, n, seed=seed), real.classes)
+    return only(sample_signals(model, n, seed=seed), real.classes)
 
 
 def _judge_model(
-    model: Model, judge: Classifier, real: Signals, fakes: Signals
+    model: Model, classifier: Classifier, real: Signals, fakes: Signals
 ) -> tuple[ModelScores, Signals]:
     """Its scores, and its reconstructions of `real`."""
     sets = {"real": real, "fakes": thin(fakes, _SHOWN, 0)}
     sets = {role: relabel(only(part, model.classes), model.classes) for role, part in sets.items()}
-    tokens = {role: reformer.encode(model, part) for role, part in sets.items()}
+    tokens = {role: encode(model, part) for role, part in sets.items()}
     real = sets["real"]
-    rebuilt = Signals(reformer.decode(model, tokens["real"]), real.labels, real.classes)
-    confusion = judge.confusion(rebuilt)
-    accuracy = dict(zip(judge.classes, _recall(confusion), strict=True))
+    rebuilt = Signals(decode(model, tokens["real"]), real.labels, real.classes)
+    confusion = classifier.confusion(rebuilt)
+    accuracy = dict(zip(classifier.classes, _recall(confusion), strict=True))
     per_class, usage = {}, {}
     for name in present(real):
         label = model.classes.index(name)
@@ -210,10 +274,15 @@ def _notes(report: Report, copies: CopyFinder, thinned: bool) -> list[str]:
             if report.windows[name] and math.isnan(scores.top_f1 + scores.discriminator)
         ],
         "Real windows repeat each other, so that copies can hide among them": copies.repetitive,
+        "All captures hold some fixed content, which the copy rate does not count": [
+            name for name in report.classes if name in report.applies["fixed_share"]
+        ],
     }
     notes += [f"{text}: {', '.join(names)}." for text, names in lists.items() if names]
     if report.copies_sought_in == "train" and report.held_out.copy_rate > 0.5:
         notes.append("Most real windows are in the training set too, so the generator has seen the control.")
+    if report.copies_sought_in == "real":
+        notes.append("If the generator learned from these real signals, it has seen the held-out ones too.")
     if thinned:
         notes.append(f"A random {sum(report.windows.values())} of the fakes were judged.")
     return notes

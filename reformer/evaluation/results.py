@@ -1,13 +1,14 @@
-"""What `evaluate` returns. A figure is NaN where there were too few windows, or where it does not apply."""
+"""The figures of `evaluate` and `gain`. One is NaN where there were too few windows, or it does not apply."""
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reformer.data.signals import Signals
-from reformer.files import StrPath
+from reformer.evaluation.receivers.bank import Receivers
+from reformer.evaluation.verdict import Judgement
 
 
 def _measure(label: str, style: str = ".3f") -> Any:
@@ -25,10 +26,15 @@ class Scores:
     diversity: float = _measure("Diversity on features")
     discriminator: float = _measure("Told from real (50% is best)", ".1%")
     copy_rate: float = _measure("Copy rate", ".1%")
-    raw_top_f1: float = _measure("Top-F1 on raw I/Q")
-    raw_fidelity: float = _measure("Fidelity on raw I/Q")
-    raw_diversity: float = _measure("Diversity on raw I/Q")
+    fixed_share: float = _measure("Repeat the captures' fixed content", ".1%")
+    # The paper's measure. It ranks noise above real signals, so no table of a report shows it.
+    raw_top_f1: float = math.nan
+    raw_fidelity: float = math.nan
+    raw_diversity: float = math.nan
+    eye_error: float = _measure("FSK eye error (0.5 is closed)", ".2f")
     evm_db: float = _measure("EVM, dB", ".1f")
+    clock_line_db: float = _measure("Symbol-clock line, dB", ".1f")
+    pulse_width_error: float = _measure("Pulse-width error", ".1%")
     spectrum_distance_db: float = _measure("Spectrum distance, dB", ".2f")
     level_db: float = _measure("Power over real, dB", "z.2f")
     papr_db: float = _measure("Peak over mean power, dB", ".2f")
@@ -38,7 +44,7 @@ class Scores:
     repeat_strength: float = _measure("Long-repeat strength", ".2f")
 
 
-MEASURES = {measure.name: measure.metadata for measure in fields(Scores)}
+MEASURES = {measure.name: measure.metadata for measure in fields(Scores) if measure.metadata}
 
 
 @dataclass
@@ -63,9 +69,10 @@ class ModelScores:
 
 
 @dataclass(kw_only=True)
-class Report(Judged):
+class Findings(Judged):
     """The fakes' figures, beside those of two controls."""
 
+    verdicts: dict[str, Judgement] = field(repr=False)  # worst first
     held_out: Judged = field(repr=False)
     noise: Judged = field(repr=False)
     model: ModelScores | None = field(repr=False)
@@ -74,6 +81,8 @@ class Report(Judged):
     notes: list[str] = field(repr=False)
     examples: dict[str, Signals] = field(repr=False, compare=False)
     constellations: dict[str, np.ndarray] = field(repr=False, compare=False)  # where they are known
+    receivers: dict[str, Receivers] = field(repr=False, compare=False)
+    applies: dict[str, set[str]] = field(repr=False)  # the classes of each measure that not all have
 
     @property
     def classes(self) -> list[str]:
@@ -83,13 +92,56 @@ class Report(Judged):
     def columns(self) -> dict[str, Judged]:
         return {"fakes": self, "held-out real": self.held_out, "matched noise": self.noise}
 
-    def __str__(self) -> str:
-        from reformer.evaluation.render import report_text
+    def cell(self, column: Judged, measure: str, name: str | None = None) -> str:
+        """One class's figure, or that of all, as tables show it."""
+        classes = self.applies.get(measure, set(self.classes))
+        if not (name in classes if name else classes):
+            return "-"
+        return number(
+            getattr(column.per_class[name] if name else column, measure), MEASURES[measure]["style"]
+        )
 
-        return report_text(self)
+    @property
+    def measures(self) -> dict[str, str]:
+        """The labels of the measures that apply to some class."""
+        return {name: about["label"] for name, about in MEASURES.items() if self.applies.get(name, True)}
 
-    def save(self, path: StrPath, overwrite: bool = False) -> None:
-        """Write a `.json` file, or a self-contained `.html` page."""
-        from reformer.evaluation.render import save_report
 
-        save_report(self, path, overwrite)
+def number(value: float, style: str) -> str:
+    return "too few" if math.isnan(value) else format(value, style)
+
+
+class Estimate(NamedTuple):
+    """A mean over seeds, with its 95% interval. One seed gives no interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass
+class Arms:
+    """Test accuracies. `margin` is the paired lead of the `best` arm with fakes over the best without."""
+
+    arms: dict[str, Estimate]
+    per_seed: dict[str, list[float]]
+    per_snr: dict[float, dict[str, Estimate]]
+    augmentations: list[tuple[str, ...]]  # chosen for each seed
+    best: str
+    baseline: str
+    margin: Estimate
+    shortcuts: dict[str, float]  # the accuracy of each cue that alone gives the class away
+    notes: list[str]
+
+    @property
+    def helps(self) -> bool:
+        return self.margin.low > 0
+
+    @property
+    def verdict(self) -> str:
+        mean, low, high = (100 * value for value in self.margin)
+        lead = f"'{self.best}' minus '{self.baseline}' is {mean:+.1f} points"
+        if math.isnan(low):
+            return f"One seed is too few to tell whether fakes help: {lead}."
+        finding = "Fakes beat" if self.helps else "Fakes do not beat"
+        return f"{finding} the best arm without them: {lead} (95% interval {low:+.1f} to {high:+.1f})."

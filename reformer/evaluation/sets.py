@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from reformer.data.fields import FAKE
 from reformer.data.signals import Signals
 
 
@@ -34,6 +35,37 @@ def comparable(signals: Signals, real: Signals, role: str) -> Signals:
     if signals.sample_rate and real.sample_rate and not np.isclose(signals.sample_rate, real.sample_rate):
         raise ValueError(f"the {role} are at {signals.sample_rate:g} Hz, the real ones {real.sample_rate:g}")
     return relabel(signals, present(real))
+
+
+def recorded(signals: Signals, role: str, notes: list[str]) -> Signals:
+    """Without the windows that are marked as a model's fakes, unless all are. `notes` is told of either."""
+    fake = np.zeros(len(signals), bool) if signals.synthetic is None else signals.synthetic == FAKE
+    if fake.all():
+        notes.append(f"The {role} are marked as a model's fakes.")
+    elif fake.any():
+        notes.append(f"Left out {fake.sum()} of the {role}, which are marked as a model's fakes.")
+        return signals[~fake]
+    return signals
+
+
+def unseen(signals: Signals, others: Signals) -> Signals:
+    """The windows that equal none of `others`, whatever their class."""
+    seen = {hash((window + 0).tobytes()) for window in others.iq}  # adding 0 makes -0.0 into 0.0
+    return signals[np.array([hash((window + 0).tobytes()) not in seen for window in signals.iq], bool)]
+
+
+def overlapping(signals: Signals, others: Signals) -> np.ndarray:
+    """Mask of the windows that share a quarter of their samples with one of `others`, at any gain."""
+    span = max(signals.window // 4, min(32, signals.window - 1))
+
+    def rises(iq: np.ndarray) -> np.ndarray:
+        return (np.diff(iq.real) > 0) + 2 * (np.diff(iq.imag) > 0).astype(np.uint8)
+
+    ends = {
+        row.tobytes() for end in (others.iq[:, : span + 1], others.iq[:, -span - 1 :]) for row in rises(end)
+    }
+    rows = (row.tobytes() for row in rises(signals.iq))
+    return np.array([any(row[i : i + span] in ends for i in range(len(row) - span + 1)) for row in rows])
 
 
 def balance(labels: np.ndarray) -> np.ndarray:

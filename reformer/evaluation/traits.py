@@ -13,6 +13,7 @@ from reformer.evaluation.receivers.bank import SHORTEST, Receivers
 
 RANGE_DB = 45  # below a window's strongest band: what is weaker hides under any receiver's noise
 BANDS = 16
+_FAINT = 10 ** (-RANGE_DB / 10)
 LEAST_EVM_DB = -35  # as good as any transmitter's
 MOST_SAMPLES = 2**16  # of one side, before a receiver
 FEWEST_RECEIVED = 32  # windows, however long
@@ -23,7 +24,7 @@ class Trait:
     """One figure of each real window and of each fake."""
 
     measure: str
-    kind: str  # level, spectrum, envelope, modulation, symbol clock, eye, constellation or pulse widths
+    kind: str  # what is lost if it fails, such as level, spectrum or eye
     real: np.ndarray
     fakes: np.ndarray
     tolerance: float  # a difference that does no harm, in the figure's unit
@@ -43,13 +44,13 @@ def waveform_traits(real: np.ndarray, fakes: np.ndarray) -> Iterator[Trait]:
         return Trait(measure, kind, values[:count], values[count:], tolerance, unit)
 
     envelope = abs(both)
-    yield trait("envelope ripple", "envelope", decibels(envelope.var(1) + 1e-4), 1.0, " dB")
-    yield trait("peak over mean power", "envelope", radio.papr_db(both), 1.0, " dB")
+    yield trait("envelope ripple", "envelope", decibels(envelope.var(1) + _FAINT), 1.0, " dB")
+    yield trait("peak over mean power", "envelope", radio.papr_db(both), 0.6, " dB")
     if both.shape[1] < SHORTEST // 4:
         return
     bandwidth = baseband.occupied_bandwidth(baseband.probes(real))
     spectra = radio.spectra(both)
-    spectra = spectra + 10 ** (-RANGE_DB / 10) * np.maximum(spectra.max(1, keepdims=True), 1)
+    spectra = spectra + _FAINT * np.maximum(spectra.max(1, keepdims=True), 1)
     for band, part in enumerate(np.array_split(spectra, BANDS, 1)):
         centre = (band + 0.5) / BANDS - 0.5
         yield trait(f"power at {centre:+.2f} cycles a sample", "spectrum", decibels(part.mean(1)), 3.0, " dB")
@@ -62,22 +63,26 @@ def waveform_traits(real: np.ndarray, fakes: np.ndarray) -> Iterator[Trait]:
     y = radio.unit_power(baseband.channel_filter(both, min(2 * bandwidth, 1.0)))
     step = int(np.clip(0.5 / bandwidth, 1, both.shape[1] // 16))
     envelope = abs(y)
-    yield trait("in-band envelope ripple", "envelope", decibels(envelope.var(1) + 1e-4), 0.7, " dB")
+    yield trait("in-band envelope ripple", "envelope", decibels(envelope.var(1) + _FAINT), 0.7, " dB")
     yield trait("share of dips", "envelope", (envelope < 0.5).mean(1), 0.03)
     slow = ndimage.uniform_filter1d(envelope, min(32 * step, both.shape[1] // 2))
-    yield trait("slow swing of the level", "envelope", decibels(slow.var(1) + 1e-3), 3.0, " dB")
+    yield trait("slow swing of the level", "envelope", decibels(slow.var(1) + 1e-3), 2.0, " dB")
     for lag, name in ((step, "short"), (4 * step, "long")):
         change = (envelope[:, lag:] - envelope[:, :-lag]).var(1)
-        yield trait(f"{name}-term envelope change", "envelope", decibels(change + 1e-4), 1.0, " dB")
+        yield trait(f"{name}-term envelope change", "envelope", decibels(change + _FAINT), 1.0, " dB")
     turn = y[:, step:] * y[:, :-step].conj()
     weight, angle = abs(turn), np.angle(turn)
     mean, square = (baseband.masked_mean(abs(angle) ** p, weight)[:, 0] for p in (1, 2))
-    yield trait("frequency deviation", "modulation", decibels(square + 1e-4), 1.0, " dB")
+    yield trait("frequency deviation", "modulation", decibels(square + _FAINT), 1.0, " dB")
     yield trait("mean over RMS deviation", "modulation", mean / np.sqrt(square + 1e-9), 0.03)
     angle = np.angle(y)
     for order in (1, 2, 4, 8):
         line = abs(fft.fft(envelope**2 * baseband.phasor(order * angle), 2 * y.shape[1])).max(1) / y.shape[1]
         yield trait(f"line in x^{order}", "modulation", line, 0.07)
+    carrier = baseband.mix_down(y, baseband.centroid(y))
+    sidebands = carrier * baseband.phasor(-np.angle(carrier.mean(1, keepdims=True)))
+    for name, part in (("AM", sidebands.real), ("PM", sidebands.imag)):
+        yield trait(f"{name} about the carrier", "modulation", decibels(part.var(1) + _FAINT), 2.0, " dB")
     for lag in ofdm.repeat_lags(baseband.probes(real)):
         repeat = radio.repeat_strength(both, lag, max(8, lag // 8))
         yield trait(f"repeat {lag} samples apart", "modulation", repeat, 0.05)
@@ -96,10 +101,11 @@ def receiver_traits(real: np.ndarray, fakes: np.ndarray, receivers: Receivers) -
         baseband.spread(iq, max(FEWEST_RECEIVED, MOST_SAMPLES // iq.shape[1])) for iq in (real, fakes)
     )
     both, count = np.concatenate([real, fakes]), len(real)
+    has_prefix = isinstance(receivers.constellation, ofdm.OfdmReceiver)
     for receiver, kind, tolerance, unit in (
         (receivers.eye, "eye", 0.04, ""),
-        (receivers.constellation, "constellation", 2.0, " dB"),
-        (receivers.clock, "symbol clock", 3.0, " dB"),
+        (receivers.constellation, "subcarriers" if has_prefix else "constellation", 2.0, " dB"),
+        (receivers.clock, "symbol clock", 2.0, " dB"),
     ):
         if receiver:
             values = np.maximum(receiver.measure(both), LEAST_EVM_DB)

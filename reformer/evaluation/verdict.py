@@ -5,7 +5,7 @@ windows that the fakes lack even with the trait's tolerance added, or the revers
 a lost kind of window and an invented one. Fisher's exact test allows for the number of windows.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,12 @@ from scipy import special
 
 from reformer.evaluation import traits
 from reformer.evaluation.radio import unit_power
-from reformer.evaluation.receivers.bank import Receivers, tune
+from reformer.evaluation.receivers.bank import LONGEST, tune
 from reformer.evaluation.receivers.baseband import spread, strongest_stretch
 from reformer.quality import VERDICTS
 
 MOST_SAMPLES = 2**17  # of one side
 FEWEST_WINDOWS = 48  # that are kept of a side, however long
-LONGEST = 4096  # samples of a window
 
 
 class _Bar(NamedTuple):
@@ -28,22 +27,29 @@ class _Bar(NamedTuple):
     chance: float  # Fisher's p. A class takes some forty tests, each at its most telling value
 
 
-_BARS = {"poor": _Bar(2, 0.5, 1e-4), "doubtful": _Bar(1, 0.2, 5e-4)}
+_BARS = {"poor": _Bar(2, 0.5, 2e-4), "doubtful": _Bar(1, 0.2, 2e-3)}
+# A receiver applies only where the real windows have passed its own test, so less evidence is asked again.
+_RECEIVED = {"eye": 15, "constellation": 15, "subcarriers": 15, "symbol clock": 5}  # times the chance
 _RARE = 5  # a kind of window that one side has this many times as often is lost, however small its share
 
-_MORE = "train on more windows"
-_LOSSES = {  # by kind, the most telling first: what is lost, and what to try
-    "eye": ("the FSK eye differs", 'try codec="fsk", or longer or cleaner windows'),
-    "constellation": (
-        "the constellation differs",
-        'try codec="linear" or "ofdm", or longer or cleaner windows',
-    ),
-    "pulse widths": ("pulses and gaps differ", "try windows that hold several whole pulses"),
-    "symbol clock": ("the symbol clock differs", "name the codec, or give each symbol rate its own class"),
-    "level": ("the level differs", "give idle air and each gain setting a class of its own"),
-    "modulation": ("the modulation differs", f"name the codec, or {_MORE}"),
-    "envelope": ("the envelope differs", f"name the codec, or {_MORE}"),
-    "spectrum": ("the spectrum differs", f"{_MORE}, or give each channel its own class"),
+
+class _Loss(NamedTuple):
+    what: str
+    remedy: str
+    codec: str | None = None  # the one that is made for such signals
+
+
+_CLEANER, _MORE = "longer or cleaner windows", "more windows, or naming the codec"
+_LOSSES = {  # by kind, the most telling first
+    "eye": _Loss("the FSK eye differs", _CLEANER, "fsk"),
+    "constellation": _Loss("the constellation differs", _CLEANER, "linear"),
+    "subcarriers": _Loss("the subcarriers differ", _CLEANER, "ofdm"),
+    "pulse widths": _Loss("pulses and gaps differ", "windows that hold several whole pulses"),
+    "symbol clock": _Loss("the symbol clock differs", "a class for each symbol rate, or naming the codec"),
+    "level": _Loss("the level differs", "a class for idle air and for each gain setting"),
+    "modulation": _Loss("the modulation differs", _MORE),
+    "envelope": _Loss("the envelope differs", _MORE),
+    "spectrum": _Loss("the spectrum differs", "more windows, or a class for each channel"),
 }
 
 
@@ -59,7 +65,7 @@ class Check:
     verdict: str
 
     def __str__(self) -> str:
-        style = "z.1f" if self.unit == " dB" else "z.3g"
+        style = {" dB": "z.1f", "": "z.2f"}.get(self.unit, "z.3g")
         return f"{self.measure} {self.fake:{style}}{self.unit}, real {self.real:{style}}"
 
 
@@ -68,11 +74,13 @@ class Judgement:
     verdict: str  # good, doubtful or poor
     reason: str  # one line: what is lost, and what to try
     checks: tuple[Check, ...]  # worst first
-    receivers: Receivers = field(compare=False, repr=False)  # as tuned on the real windows
 
 
-def judge(real: np.ndarray, fakes: np.ndarray) -> Judgement:
-    """Set the fakes of one class against its real windows. Both are complex (N, L), with the same L."""
+def judge(real: np.ndarray, fakes: np.ndarray, codec: str | None = None) -> Judgement:
+    """Set the fakes of one class against its real windows. Both are complex (N, L), with the same L.
+
+    codec: the one that made the fakes, so that the reason does not advise it.
+    """
     real, fakes = np.asarray(real), np.asarray(fakes)
     if real.ndim != 2 or fakes.ndim != 2 or real.shape[1] != fakes.shape[1] or not (real.size and fakes.size):
         raise ValueError(f"need windows (N, L) of one length, not shapes {real.shape} and {fakes.shape}")
@@ -81,7 +89,7 @@ def judge(real: np.ndarray, fakes: np.ndarray) -> Judgement:
     found = [traits.level(real, fakes)]
     real, fakes = _prepared(real), _prepared(fakes)
     found += traits.waveform_traits(real, fakes)
-    found += traits.receiver_traits(real, fakes, receivers := tune(real))
+    found += traits.receiver_traits(real, fakes, tune(real))
 
     def rank(check: Check) -> tuple[int, int]:
         return VERDICTS.index(check.verdict), list(_LOSSES).index(check.kind)
@@ -90,9 +98,10 @@ def judge(real: np.ndarray, fakes: np.ndarray) -> Judgement:
     worst = checks[0]
     if worst.verdict == "good":
         kinds = list(dict.fromkeys(check.kind for check in checks))
-        return Judgement("good", f"as real in {', '.join(kinds[:-1])} and {kinds[-1]}", checks, receivers)
-    loss, remedy = _LOSSES[worst.kind]
-    return Judgement(worst.verdict, f"{loss} ({worst}): {remedy}", checks, receivers)
+        return Judgement("good", f"as real in {', '.join(kinds[:-1])} and {kinds[-1]}", checks)
+    loss = _LOSSES[worst.kind]
+    other_codec = f'codec="{loss.codec}", or ' if loss.codec not in (None, codec) else ""
+    return Judgement(worst.verdict, f"{loss.what} ({worst}): try {other_codec}{loss.remedy}", checks)
 
 
 def _prepared(iq: np.ndarray) -> np.ndarray:
@@ -105,6 +114,7 @@ def _check(trait: traits.Trait) -> Check:
     verdict, quantile = "good", 0.5
     tolerance = trait.tolerance * (2 if len(trait.real) == 1 else 1)  # one window shows nothing of the spread
     for name, bar in reversed(_BARS.items()):
+        bar = bar._replace(chance=bar.chance * _RECEIVED.get(trait.kind, 1))
         for sign in (1,) if trait.only_rises else (1, -1):
             real, fakes = sign * trait.real, sign * trait.fakes - bar.tolerances * tolerance
             if (where := _excess(fakes, real, bar)) is not None:

@@ -92,3 +92,31 @@ def test_unusable_input_is_refused_before_a_generator_is_trained():
             run(bad, pytest.fail, **options)
     with pytest.raises(TypeError, match="builds a module"):
         run(data, pytest.fail, classifier=Spectral(2, 64))
+
+
+def test_equal_windows_with_meaningless_labels_score_chance():
+    noise = np.random.default_rng(0).normal(size=(120, 128)).view(complex)
+    data = Signals(np.repeat(noise, 5, 0), np.arange(600) // 300)
+    assert run(data, lambda train, seed: train, seeds=2).arms["real only"].mean < 0.65
+
+
+def test_test_windows_that_an_arm_would_train_on_are_left_out():
+    data, test = tones(0, 20), tones(1, 20)
+    leaky = Signals.concatenate([test, data[:5]])
+    result = run(data, lambda train, seed: Signals.concatenate([train, test[:3]]), test=leaky, seeds=1)
+    assert "Left out 8 test windows" in str(result)
+    with pytest.raises(ValueError, match="among the fakes"):
+        run(data, lambda train, seed: test, test=test, seeds=1)
+
+
+def test_overlapping_windows_and_marked_fakes_are_named():
+    stream = np.random.default_rng(0).normal(size=(2, 2000)).view(complex)
+    sliding = np.lib.stride_tricks.sliding_window_view(stream, 128, 1)[:, :800:10].reshape(-1, 128)
+    data = Signals(sliding, np.arange(160) // 80, synthetic=np.arange(160) % 80 < 4)
+    notes = " ".join(run(data, lambda train, seed: train, seeds=1, classifier_steps=2).notes)
+    assert "overlap or nearly repeat" in notes and "Left out 8 of the real signals" in notes
+
+
+def test_a_carrier_that_gives_the_class_away_is_named():
+    result = run(tones(0, 60, [10]), lambda train, seed: train, seeds=1, classifier_steps=2)
+    assert list(result.shortcuts) == ["carrier offset"] and "by carrier offset (" in str(result)

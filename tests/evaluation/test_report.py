@@ -10,7 +10,7 @@ import torch
 
 import reformer
 from reformer import Signals, evaluate, make_dataset
-from reformer.evaluation import plots
+from reformer.evaluation import plots, radio, receiver_plots
 
 CLASSES = ["4ask", "8pam", "16psk", "2fsk"]
 
@@ -130,3 +130,46 @@ def test_constellations_show_symbols_where_the_modulation_is_known():
     assert [len(axes.lines) for axes in panels] == [1, 1, 0, 1]
     np.testing.assert_allclose(abs(panels[0].lines[0].get_xydata()), 0.5**0.5, atol=0.01)
     np.testing.assert_array_equal(panels[3].lines[0].get_xdata(), real.iq[4:].real.ravel())
+
+
+def test_the_report_opens_with_the_worst_class_and_hides_raw_top_f1(tmp_path):
+    real, fakes = (make_dataset(["qpsk", "2gfsk"], 20, window=512, seed=seed, snr_db=25) for seed in (0, 1))
+    fakes.iq[20:] = radio.matched_noise(fakes).iq[20:]
+    report = evaluate(real, fakes, steps=1)
+    assert [(name, each.verdict) for name, each in report.verdicts.items()] == [
+        ("2gfsk", "poor"),
+        ("qpsk", "good"),
+    ]
+    assert report.per_class["2gfsk"].eye_error > 0.4 > 0.15 > report.held_out.eye_error
+    assert str(report).startswith("2gfsk: poor, the FSK eye differs (eye error 0.")
+    for suffix in ("html", "json"):
+        report.save(tmp_path / f"report.{suffix}")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.index("the FSK eye differs") < page.index("as real in") < page.index("Accuracy")
+    assert "<h2>Eyes" in page and "<h2>Frequency" in page and "<h2>Pulse" not in page
+    assert "on raw I/Q" not in page + str(report) and 0 <= report.raw_top_f1 <= 1
+    assert (
+        json.loads((tmp_path / "report.json").read_text())["verdicts"]["2gfsk"]["checks"][0]["kind"] == "eye"
+    )
+
+
+def test_evm_needs_no_name_for_the_modulation():
+    made = signals(0, 10, ["16qam"])
+    unnamed = Signals(made.iq, ["modem"] * 10)
+    assert evaluate(unnamed, unnamed, steps=1).evm_db == pytest.approx(-36, abs=1.5)
+
+
+def test_real_and_reconstructed_rows_show_the_same_window():
+    real = Signals(np.arange(1, 6)[:, None] * np.ones(8, complex), ["a"] * 5)
+    rebuilt = Signals(np.array([2, 3, 9, 1, 4])[:, None] * np.ones(8, complex), ["a"] * 5)
+    panels = plots.waveforms({"real": real, "reconstructed": rebuilt, "fakes": rebuilt}).axes
+    assert [axes.lines[1].get_ydata()[0] for axes in panels] == [3, 9, 3]
+
+
+def test_pulse_widths_are_plotted_where_they_are():
+    keyed = Signals([(np.arange(1024) % 130 < 30) + 0j], ["remote"])
+    pulses, gaps = (
+        patch.get_data() for patch in receiver_plots.pulse_widths({"real": keyed}).axes[0].patches
+    )
+    for (counts, edges, _), width in ((pulses, 30), (gaps, 100)):
+        assert abs(counts[np.searchsorted(edges, width) - 1]) == 1

@@ -59,6 +59,11 @@ def test_each_damage_fails_its_own_kind_of_check(fakes, kind):
     assert judgement.verdict != "good" and kind in failed(judgement)
 
 
+def test_the_codec_in_use_is_not_advised():
+    real, fakes = windows("2gfsk", 3, 0), noise(50, 0)
+    assert 'try codec="fsk"' in judge(real, fakes).reason and "codec" not in judge(real, fakes, "fsk").reason
+
+
 def test_a_check_holds_both_figures():
     worst = judge(windows("qpsk", 10, 0), 2 * windows("qpsk", 100, 1)).checks[0]
     assert (worst.measure, worst.real, worst.fake) == (

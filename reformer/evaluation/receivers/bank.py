@@ -8,10 +8,11 @@ from reformer.evaluation.receivers import baseband, fsk, linear, ofdm, pulses
 from reformer.evaluation.receivers.clock import Clock, Lines
 
 SHORTEST = 64  # samples in a window
+LONGEST = 4096  # samples of a window that are searched
 # The envelope's ripple, RMS over mean, up to which FSK is sought. PSK's phase steps have levels too, so where
 # there is a constellation or keying the envelope must be steadier than filtered PSK's 0.2 to 0.3. Noise alone
 # has 0.52.
-STEADY, NOISY = 0.13, 0.35
+STEADY, NOISY = 0.13, 0.28
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,13 @@ def tune(real: np.ndarray) -> Receivers:
     """From complex windows (N, L), and nothing else."""
     if real.shape[1] < SHORTEST:
         return Receivers()
-    probes = baseband.probes(real)
+    probes = baseband.strongest_stretch(baseband.probes(real), LONGEST)
     lines = Lines(probes, baseband.occupied_bandwidth(probes))
     widths = pulses.tune(real)
     constellation = ofdm.tune(probes) or linear.tune(probes, lines)
     eye = fsk.tune(probes, lines, STEADY if constellation or widths else NOISY)
-    rate = constellation.rate if isinstance(constellation, linear.LinearReceiver) else None
-    if eye and rate and rate > 1.1 * eye.rate:  # FSK's tones, sampled fast, pass for a constellation
-        constellation = None
-    return Receivers(eye, constellation, lines.clock(eye.rate if eye else rate), widths)
+    if eye:  # FSK of some indices is nearly PSK too, but its receivers do not depend on that
+        return Receivers(eye, None, lines.clock(eye.rate), widths)
+    if isinstance(constellation, ofdm.OfdmReceiver):
+        return Receivers(None, constellation, None, widths)
+    return Receivers(None, constellation, lines.clock(constellation.rate if constellation else None), widths)

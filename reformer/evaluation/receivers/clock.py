@@ -48,7 +48,7 @@ class Lines:
     def __init__(self, iq: np.ndarray, bandwidth: float) -> None:
         iq = strongest_stretch(iq, _LONGEST)
         self.bandwidth, self.step = bandwidth, 1 / (_PADDING * iq.shape[1])
-        self.factor = 1 if bandwidth < 0.25 else 2  # squaring doubles the bandwidth
+        self.factor = 1 if bandwidth < 0.16 else 2  # room for lines twice the highest rate apart
         self.y = channel_filter(iq, bandwidth, self.factor)
         self.highest = min(1.5 * bandwidth, 0.75)
         self.pooled: dict[str, np.ndarray] = {}
@@ -80,7 +80,7 @@ class Lines:
         lines = np.log1p(_over_background(squared)) ** 3
         lines -= lines.mean(1, keepdims=True)
         pairs = fft.irfft(power(fft.rfft(lines)).mean(0))
-        return self._peaks(pairs[: len(pairs) // 2], self.step / 2, 1, lowest)
+        return self._peaks(pairs[: len(pairs) // 2], self.step / 2, 3, lowest)
 
     def clock(self, rate: float | None = None) -> Clock | None:
         """The strongest line, or that at `rate`, if it stands out from noise."""

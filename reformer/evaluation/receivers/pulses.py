@@ -41,10 +41,15 @@ class PulseReceiver:
     def measure(self, iq: np.ndarray, *, tuned_on: bool = False) -> np.ndarray:
         """tuned_on: these are the real windows, so each is measured against the others."""
         found = runs(iq, keyed_only=False)
-        distance = abs(np.log(found[:, 2, None] / self.runs[:, 2]))
-        unlike = found[:, 1, None] != self.runs[:, 1]
-        if tuned_on:
-            unlike |= found[:, 0, None] == self.runs[:, 0]
+        known, which = np.unique(self.runs[:, 1:], axis=0, return_inverse=True)
+        distance = abs(np.log(found[:, 2, None] / known[:, 1]))
+        unlike = found[:, 1, None] != known[:, 0]
+        if tuned_on:  # a width that only this window has is not known to the others
+            ends = (
+                extreme(self.runs[:, 0], which, range(len(known)))
+                for extreme in (ndimage.minimum, ndimage.maximum)
+            )
+            unlike |= np.logical_and(*(found[:, 0, None] == end for end in ends))
         error = np.where(unlike, _WORST, np.minimum(distance, _WORST)).min(1)
         count = np.bincount(found[:, 0], minlength=len(iq))
         return np.bincount(found[:, 0], error, len(iq)) / np.where(count, count, np.nan)
