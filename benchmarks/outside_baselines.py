@@ -20,6 +20,7 @@ from reformer.data.split import split
 from reformer.evaluation.classifier import STEPS, Classifier, fit
 from reformer.evaluation.gain import choose_augmentations, train_arm
 from reformer.evaluation.networks import Cnn
+from reformer.evaluation.overlap import with_origins
 from reformer.evaluation.sets import thin
 from reformer.files import atomic
 
@@ -120,7 +121,7 @@ class Baseline:
         signals = reformer.load_signals(self.source)
         if self.snr_floor is not None and signals.snr_db is not None:
             signals = signals[signals.snr_db >= self.snr_floor]
-        stretch = None
+        signals, stretch = with_origins(signals), None
         if signals.recording is not None:
             counts = [len(set(signals.recording[signals.labels == label])) for label in set(signals.labels)]
             stretch = STRETCH if min(counts) < FEWEST_RECORDINGS else None

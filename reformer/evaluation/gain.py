@@ -16,9 +16,10 @@ from reformer.evaluation.augment import AUGMENTATIONS, augment
 from reformer.evaluation.classifier import STEPS, Classifier, Network, fit, seeded
 from reformer.evaluation.copies import SHORTEST, copy_rate
 from reformer.evaluation.networks import Cnn
+from reformer.evaluation.overlap import unseen, with_origins
 from reformer.evaluation.render import save_gain
 from reformer.evaluation.results import Arms, Estimate
-from reformer.evaluation.sets import balance, comparable, overlapping, recorded, thin, unseen
+from reformer.evaluation.sets import balance, comparable, recorded, thin
 from reformer.evaluation.shortcuts import shortcuts
 from reformer.evaluation.text import gain_text
 from reformer.files import StrPath
@@ -72,7 +73,7 @@ def gain(
     """
     notes: list[str] = []
     data = recorded(comparable(data, data, "real signals"), "real signals", notes)
-    data = comparable(data, data, "real signals")
+    data = with_origins(comparable(data, data, "real signals"))
     if len(data.classes) < 2:
         raise ValueError(f"a classifier needs two classes or more, not only {data.classes[0]!r}")
     if isinstance(classifier, torch.nn.Module) or not callable(classifier):
@@ -124,13 +125,10 @@ def _fair_test(test: Signals, train: Signals, fakes: Signals, notes: list[str]) 
     if len(kept) < len(test) / 2:
         raise ValueError("most test windows are among the fakes: train the generator on what it is given")
     if len(kept) < len(test):
+        notes.append(f"Left out {len(test) - len(kept)} test windows that overlap training windows or fakes.")
+    if train.window >= SHORTEST and copy_rate(thin(kept, 100, 0), train) > LEAKY:
         notes.append(
-            f"Left out {len(test) - len(kept)} test windows that are also training windows or fakes."
-        )
-    probes = thin(kept, 50, 0)
-    if train.window >= SHORTEST and max(overlapping(probes, train).mean(), copy_rate(probes, train)) > LEAKY:
-        notes.append(
-            "Some test windows overlap or nearly repeat training windows, which flatters every arm: "
+            "Some test windows nearly repeat training windows, which flatters every arm: "
             "give each window's recording, or test on other captures."
         )
     return kept

@@ -16,6 +16,7 @@ from reformer.evaluation.classifier import STEPS, Classifier, fit
 from reformer.evaluation.copies import SHORTEST, CopyFinder
 from reformer.evaluation.evm import Modulations, evm_db, points_of
 from reformer.evaluation.fixed import fixed_content
+from reformer.evaluation.overlap import with_origins
 from reformer.evaluation.receivers.bank import Receivers, tune
 from reformer.evaluation.receivers.baseband import spread
 from reformer.evaluation.render import save_report
@@ -66,7 +67,7 @@ def evaluate(
     seed = whole("seed", seed, 0)
     notes: list[str] = []
     real = recorded(comparable(real, real, "real signals"), "real signals", notes)
-    real = comparable(real, real, "real signals")
+    real = with_origins(comparable(real, real, "real signals"))
     if real.window < SHORTEST:
         raise ValueError(f"evaluation needs windows of {SHORTEST} samples or more, not {real.window}")
     if strangers := set(modulations or ()) - set(real.classes):

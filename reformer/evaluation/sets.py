@@ -48,26 +48,6 @@ def recorded(signals: Signals, role: str, notes: list[str]) -> Signals:
     return signals
 
 
-def unseen(signals: Signals, others: Signals) -> Signals:
-    """The windows that equal none of `others`, whatever their class."""
-    seen = {hash((window + 0).tobytes()) for window in others.iq}  # adding 0 makes -0.0 into 0.0
-    return signals[np.array([hash((window + 0).tobytes()) not in seen for window in signals.iq], bool)]
-
-
-def overlapping(signals: Signals, others: Signals) -> np.ndarray:
-    """Mask of the windows that share a quarter of their samples with one of `others`, at any gain."""
-    span = max(signals.window // 4, min(32, signals.window - 1))
-
-    def rises(iq: np.ndarray) -> np.ndarray:
-        return (np.diff(iq.real) > 0) + 2 * (np.diff(iq.imag) > 0).astype(np.uint8)
-
-    ends = {
-        row.tobytes() for end in (others.iq[:, : span + 1], others.iq[:, -span - 1 :]) for row in rises(end)
-    }
-    rows = (row.tobytes() for row in rises(signals.iq))
-    return np.array([any(row[i : i + span] in ends for i in range(len(row) - span + 1)) for row in rows])
-
-
 def balance(labels: np.ndarray) -> np.ndarray:
     """Weights that sum to 1 and give each class that is present the same share."""
     counts = np.bincount(labels)

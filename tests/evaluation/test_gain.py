@@ -94,10 +94,12 @@ def test_unusable_input_is_refused_before_a_generator_is_trained():
         run(data, pytest.fail, classifier=Spectral(2, 64))
 
 
-def test_equal_windows_with_meaningless_labels_score_chance():
-    noise = np.random.default_rng(0).normal(size=(120, 128)).view(complex)
-    data = Signals(np.repeat(noise, 5, 0), np.arange(600) // 300)
-    assert run(data, lambda train, seed: train, seeds=2).arms["real only"].mean < 0.65
+def test_equal_and_overlapping_windows_with_meaningless_labels_score_chance():
+    stream = np.random.default_rng(0).normal(size=8000).view(complex)
+    sliding = np.lib.stride_tricks.sliding_window_view(stream, 64)[::16][:240]
+    data = Signals(np.repeat(sliding, 3, 0), np.arange(720) // 360)
+    result = gain(data, generator=lambda train, seed: train[:1], seeds=1, classifier_steps=60)
+    assert result.arms["real only"].mean < 0.7
 
 
 def test_test_windows_that_an_arm_would_train_on_are_left_out():
@@ -109,12 +111,11 @@ def test_test_windows_that_an_arm_would_train_on_are_left_out():
         run(data, lambda train, seed: test, test=test, seeds=1)
 
 
-def test_overlapping_windows_and_marked_fakes_are_named():
-    stream = np.random.default_rng(0).normal(size=(2, 2000)).view(complex)
-    sliding = np.lib.stride_tricks.sliding_window_view(stream, 128, 1)[:, :800:10].reshape(-1, 128)
-    data = Signals(sliding, np.arange(160) // 80, synthetic=np.arange(160) % 80 < 4)
-    notes = " ".join(run(data, lambda train, seed: train, seeds=1, classifier_steps=2).notes)
-    assert "overlap or nearly repeat" in notes and "Left out 8 of the real signals" in notes
+def test_near_copies_and_marked_fakes_are_named():
+    data = make_dataset(["qpsk", "16qam"], 20, window=128, seed=0)
+    test = Signals(data.iq * np.exp(1j), data.labels, data.classes, synthetic=np.arange(40) % 20 < 4)
+    notes = " ".join(run(data, lambda train, seed: train, test=test, seeds=1, classifier_steps=2).notes)
+    assert "nearly repeat" in notes and "Left out 8 of the test signals" in notes
 
 
 def test_a_carrier_that_gives_the_class_away_is_named():
