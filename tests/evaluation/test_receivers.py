@@ -79,6 +79,15 @@ def test_the_constellation_is_found_and_evm_is_the_noise_after_the_matched_filte
     assert evm == pytest.approx(-snr_db - 10 * np.log10(sps), abs=1)
 
 
+@pytest.mark.parametrize(
+    ("name", "window", "sps"), [("16qam", 128, 8), ("8psk", 128, 8), ("256qam", 1024, 4)]
+)
+def test_sixteen_symbols_a_window_and_the_densest_constellation(name, window, sps):
+    receiver = tune(windows(name, window=window, sps=sps, snr_db=30)).constellation
+    assert receiver.constellation.name == name
+    assert np.median(receiver.measure(windows(name, 30, 1, window=window, sps=sps, snr_db=30))) < -25
+
+
 @pytest.mark.parametrize("kind", ["offset", "pi/4"])
 def test_offset_and_pi_4_qpsk_through_an_echo_and_phase_noise(kind):
     symbols = drawn([1 + 1j, 1 - 1j, -1 + 1j, -1 - 1j], (8, 256))

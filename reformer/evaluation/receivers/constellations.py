@@ -14,7 +14,8 @@ from reformer.evaluation.receivers.baseband import phasor
 _RINGS = {"16apsk": ((4, 1), (12, 2.75)), "32apsk": ((4, 1), (12, 2.75), (16, 4.75))}
 SQUARE = ("qpsk", "16qam", "64qam", "256qam")
 _ONE_AXIS = ("bpsk", "ook", "4ask", "4pam", "8ask", "8pam")
-CATALOGUE = (*_ONE_AXIS, *SQUARE, "8psk", "16psk", "32psk", "32qam_cross", *_RINGS)
+CATALOGUE = (*_ONE_AXIS, *SQUARE, "8psk", "16psk", "32psk", "8qam", "32qam_cross", "128qam_cross", *_RINGS)
+_GAINS = (0.8, 0.9, 1, 1.1, 1.2)
 _PERFECT = 1e-4  # an error power below which constellations are ranked by size alone
 
 
@@ -51,6 +52,22 @@ class Constellation:
         step = 2 * np.pi * fft.fftfreq(size)[abs(fft.fft(tone.astype(np.complex64), size)).argmax(1), None]
         phase = np.angle((tone * phasor(-step * (np.arange(count) - count // 2))).sum(1, keepdims=True))
         return phase / self.order, step / self.order
+
+    def search(self, z: np.ndarray, on: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(phase, radians a symbol, gain) that put each row nearest to the points, by trial.
+
+        In a few symbols of QAM the tone's highest peak is often wrong, and the mean power is no guide.
+        """
+        k = np.arange(z.shape[1]) - z.shape[1] // 2
+        steps = np.linspace(-np.pi, np.pi, 4 * len(k), endpoint=False) / self.order
+        scaled = z[:, None] * np.array(_GAINS, np.float32)[:, None] * on[:, None]  # (N, gains, symbols)
+        phases = np.angle(self.tone(scaled) @ phasor(-self.order * np.outer(k, steps))) / self.order
+        trials = scaled[:, :, None] * phasor(-phases[..., None] - np.outer(steps, k))
+        errors = (abs(trials - self.nearest(trials)) ** 2 * on[:, None, None]).sum(3) / np.square(_GAINS)[
+            :, None
+        ]
+        gain, step = np.unravel_index(errors.reshape(len(z), -1).argmin(1), errors.shape[1:])
+        return phases[np.arange(len(z)), gain, step, None], steps[step, None], np.take(_GAINS, gain)[:, None]
 
     def nearest(self, z: np.ndarray) -> np.ndarray:
         """The point p with the greatest Re(z conj p) - |p|^2 / 2, for each symbol."""

@@ -22,6 +22,7 @@ from reformer.evaluation.receivers.constellations import CATALOGUE, SQUARE, Cons
 from reformer.evaluation.receivers.opening import LEAST_NEWS, news, opens, wrong_rate
 
 _MOST_SYMBOLS = 192  # of a window
+_FEW_SYMBOLS = 24  # in a window, where the carrier is found by trial
 _SYMBOLS_A_TAP = 12  # of the equaliser, on each side of its centre
 _MOST_TAPS = 5  # on each side
 _TRACKING = 32  # symbols over which the carrier's phase is averaged
@@ -65,11 +66,14 @@ class LinearReceiver:
         taps, on = sampled
         middle, count = taps.shape[2] // 2, taps.shape[3]
         k = np.arange(count) - count // 2
-        phase = np.zeros(on.shape)
-        if not self.offset:  # an offset modulation's carrier came with its timing
+        phase, gain = np.zeros(on.shape), np.ones(1)  # an offset modulation's carrier came with its timing
+        if not self.offset and count <= _FEW_SYMBOLS:
+            first, step, gain = self.constellation.search(taps[0, :, middle], on)
+            phase = first + step * k
+        elif not self.offset:
             first, step = self.constellation.carrier(taps[0, :, middle] * on)
             phase = first + step * k
-        z = _rails(taps[:, :, middle] * phasor(-phase))
+        z = gain * _rails(taps[:, :, middle] * phasor(-phase))
         fitted = np.full(len(z), 4.0)  # real numbers: gain, phase, frequency and timing
         for _ in range(passes):
             inputs = taps * phasor(-phase)[:, None]
@@ -113,7 +117,7 @@ def tune(probes: np.ndarray, lines: Lines) -> LinearReceiver | None:
     for rate, offset in timings:
         sampled = _sample(probes, rate, centre, offset)
         for points in map(named, SQUARE[:2] if offset else CATALOGUE):
-            if len(points.points) <= sampled.on.shape[1] / 2:  # with fewer symbols, any values fit
+            if sampled.on.shape[1] >= min(len(points.points) - 2, _MOST_SYMBOLS / 2):  # or any values fit
                 receiver = LinearReceiver(rate, centre, points, offset)
                 trials.append((merit(receiver, sampled, 0), receiver, sampled))
     trials = sorted(trials, key=lambda trial: -trial[0])[:_SHORTLIST]
