@@ -11,18 +11,18 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from reformer.channel.measure import envelope_spread
+from reformer.tokenizer.base import Prompt
+from reformer.tokenizer.symbols import fit as symbol_fit
+from reformer.tokenizer.symbols.codec import SymbolCodec
 
 import reformer
 from benchmarks import quality_sets as sets
 from reformer import Model, Signals
-from reformer.channel.measure import envelope_spread
 from reformer.channel.state import turn
 from reformer.data.split import split
 from reformer.evaluation.discriminator import discriminate
 from reformer.evaluation.gain import train_arm
-from reformer.tokenizer.base import Prompt
-from reformer.tokenizer.symbols import fit as symbol_fit
-from reformer.tokenizer.symbols.codec import SymbolCodec
 
 Mean = Callable[..., dict[str, float]]
 _front_ends, _fit_constellation = symbol_fit._front_ends, symbol_fit.fit_constellation

@@ -12,21 +12,21 @@ if TYPE_CHECKING:
     from reformer.data.synth import make_dataset
     from reformer.evaluation.gain import gain
     from reformer.evaluation.report import evaluate
-    from reformer.model import Model, decode, encode
-    from reformer.model_file import load
+    from reformer.model import Model, load
     from reformer.sampling.batch import sample_batch, sample_signals
     from reformer.sampling.dataset import FakeDataset
+    from reformer.tokens import decode, encode
     from reformer.training.train import train
 
 _HOMES = {
     "FakeDataset": "sampling.dataset",
     "Model": "model",
     "Signals": "data.signals",
-    "decode": "model",
-    "encode": "model",
+    "decode": "tokens",
+    "encode": "tokens",
     "evaluate": "evaluation.report",
     "gain": "evaluation.gain",
-    "load": "model_file",
+    "load": "model",
     "load_signals": "data.load",
     "make_dataset": "data.synth",
     "sample_batch": "sampling.batch",

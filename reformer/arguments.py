@@ -4,6 +4,9 @@ import operator
 from typing import Any
 
 import torch
+from torch import Tensor
+
+from reformer_kernels.random import derive
 
 
 def whole(name: str, value: Any, least: int) -> int:
@@ -23,3 +26,8 @@ def seed_or_random(seed: int | None) -> int:
     if whole("seed", seed, -(2**63)) >= 2**64:
         raise ValueError(f"seed must be below 2**64, not {seed}")
     return int(seed) % 2**64
+
+
+def as_key(seed: int) -> Tensor:
+    """A 64-bit seed as the key of a random stream. Mixing it keeps neighbouring seeds' streams apart."""
+    return derive(torch.tensor(seed - 2**64 * (seed >= 2**63)), 0)

@@ -6,9 +6,8 @@ from importlib.util import find_spec
 import torch
 
 from reformer import ranks
+from reformer.codecs.part import Part
 from reformer.model import Model
-from reformer.tokenizer.adaptive import AdaptiveTokenizer, ClassTokenizer
-from reformer.tokenizer.symbols.codec import SymbolCodec
 from reformer_kernels import native
 from reformer_kernels.backends import probe
 
@@ -38,17 +37,20 @@ def describe_model(model: Model) -> str:
         f"Preset {model.preset!r}, windows of {model.window} samples at {rate}",
         f"Prior: {config.layers} layers, {config.heads} heads, width {config.width}, {size} parameters",
     ]
-    for label, name in enumerate(model.classes):
-        how = _codec(model.tokenizer.classes[label]) if isinstance(model.tokenizer, AdaptiveTokenizer) else ""
-        lines.append(f"  {name!r}: {model.codes[label]} codes{how}")
-    return "\n".join(lines)
+    return "\n".join(lines + [f"  {describe_class(model, label)}" for label in range(len(model.classes))])
 
 
-def _codec(part: ClassTokenizer) -> str:
-    codec = part.codec
-    if isinstance(codec, SymbolCodec):
-        shape = "square" if codec.pulse.square else f"roll-off {codec.pulse.rolloff:.2f}"
-        kind = f"symbols of {codec.pulse.period:.4g} samples, {shape}"
-    else:
-        kind = "a waveform" + (f" that repeats after {codec.repeats.lag} samples" if codec.repeats else "")
-    return f", {kind}{', clipped' * part.receiver.clips}; snr_db up to {part.cleanest_db}"
+def describe_class(model: Model, label: int) -> str:
+    """One line: its name, windows, codecs and verdict."""
+    name, parts = model.classes[label], [model.tokenizer.parts[i] for i in model.tokenizer.of_class(label)]
+    quality = model.quality[name]
+    windows = f"{quality.windows} window{'s' * (quality.windows > 1)}; " * bool(quality.windows)
+    found = " + ".join(f"{part.share:.0%} " * (len(parts) > 1) + _part(part) for part in parts)
+    limit = f"; snr_db up to {max(p.cleanest_db for p in parts)}" * model.tokenizer.keeps_channel_apart
+    verdict = quality.verdict.capitalize() + ("" if quality.verdict == "good" else f": {quality.reason}")
+    fixed = " Its captures share fixed content, which anyone with the model can read." * quality.fixed_content
+    return f"{name!r}: {windows}{found}{limit}. {verdict.rstrip('.')}.{fixed}"
+
+
+def _part(part: Part) -> str:
+    return f"{part.codec.kind} ({part.codec.describe()}{', clipped' * part.receiver.clips})"

@@ -1,33 +1,27 @@
-"""A trained model, and the tokens that it turns windows into."""
+"""`Model`: a tokenizer, a prior, and what is known of each class."""
 
+import logging
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from reformer.arguments import seed_or_random
-from reformer.channel.state import Channel
+from reformer import model_file
+from reformer.codecs.tokenizer import Tokenizer
 from reformer.data.signals import Signals, as_array
 from reformer.files import StrPath
 from reformer.prior.transformer import Prior
+from reformer.quality import Quality
 from reformer.threads import guard_forks
-from reformer.tokenizer.base import Tokenizer
 from reformer_kernels.precision import float32
-from reformer_kernels.random import derive
 from reformer_kernels.weights import Weights
 
 Curve = list[tuple[int, float, float]]  # (step, training loss, validation loss)
-MIN_WINDOW, MAX_WINDOW, MAX_CLASSES = 128, 4096, 1024
-DECODE_SAMPLES = {"cpu": 1 << 18, "cuda": 1 << 24}  # at a time
-
-
-def check_size(window: int, classes: int) -> None:
-    if not MIN_WINDOW <= window <= MAX_WINDOW:
-        raise ValueError(f"windows must have {MIN_WINDOW} to {MAX_WINDOW} samples, not {window}")
-    if not 1 <= classes <= MAX_CLASSES:
-        raise ValueError(f"a model has 1 to {MAX_CLASSES} classes, not {classes}")
+BUNDLED = Path(__file__).with_name("bundled.safetensors")
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -41,6 +35,8 @@ class Model:
     tokenizer: Tokenizer = field(repr=False)
     prior: Prior = field(repr=False)
     history: dict[str, Curve] = field(repr=False)
+    quality: dict[str, Quality] = field(default_factory=dict, repr=False)
+    _named: set[str] = field(default_factory=set, init=False, repr=False)
     _weights: dict[torch.device, Weights] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -51,9 +47,17 @@ class Model:
 
     @property
     def codes(self) -> list[int]:
-        """The size of each class's codebook."""
+        """The size of each class's codebook, over all its parts."""
         sizes = self.tokenizer.codes
-        return [sizes[label % len(sizes)] for label in range(len(self.classes))]
+        return [sum(sizes[i] for i in self.tokenizer.of_class(label)) for label in range(len(self.classes))]
+
+    def name_poor_classes(self, labels: Tensor) -> None:
+        """Warn, once for each, of those among `labels` whose fakes are poor."""
+        poor = [name for name, quality in self.quality.items() if quality.verdict == "poor"]
+        for name in poor:
+            if name not in self._named and (labels == self.classes.index(name)).any():
+                self._named.add(name)
+                log.warning("Fakes of %r are poor: %s", name, self.quality[name].reason)
 
     def weights(self, device: torch.device) -> Weights:
         if device not in self._weights:
@@ -94,52 +98,10 @@ class Model:
         return self.labels([signals.classes[label] for label in used])[places]
 
     def save(self, path: StrPath, overwrite: bool = False) -> None:
-        from reformer.model_file import save
-
-        save(self, path, overwrite)
-
-
-@dataclass(frozen=True)
-class Tokens:
-    ids: Tensor  # (N, T) int64, padded with -1 for classes that need fewer
-    labels: Tensor  # (N,) indices into the model's classes
-    channel: Channel  # what was taken out of each window before it was tokenized
+        model_file.write(vars(self), path, overwrite)
 
 
 @float32()
-def encode(model: Model, signals: Signals, seed: int | None = 0) -> Tokens:
-    """The tokens of windows whose classes the model knows. `seed` is for a stochastic quantizer."""
-    labels, seed = model.labels_of(signals), seed_or_random(seed) % 2**62
-    longest = max(model.tokenizer.token_count(label, model.window) for label in range(len(model.classes)))
-    ids, channels = torch.full((len(labels), longest), -1), [Channel.ideal(0)]
-    for label in labels.unique().tolist():
-        rows = labels == label
-        tokens, channel = model.tokenizer.encode(torch.from_numpy(signals.iq[rows.numpy()]), label, seed)
-        ids[rows, : tokens.shape[1]] = tokens
-        channels.append(channel)
-    return Tokens(ids, labels, Channel.cat(channels)[labels.argsort(stable=True).argsort()])
-
-
-@float32()
-def decode(model: Model, tokens: Tokens, seed: int | None = 0) -> Tensor:
-    """Windows (N, 2, L) from tokens. `seed` is for the noise that the default model puts back."""
-    labels = model.labels(tokens.labels)
-    if tokens.ids.ndim != 2 or not len(tokens.ids) == len(labels) == len(tokens.channel):
-        raise ValueError("tokens need one row of ids, one label and one channel for each window")
-    keys = derive(as_key(seed_or_random(seed)), torch.arange(len(labels)))
-    windows = torch.empty(len(labels), 2, model.window)
-    for label in labels.unique().tolist():
-        count = model.tokenizer.token_count(label, model.window)
-        for rows in (labels == label).nonzero()[:, 0].split(DECODE_SAMPLES["cpu"] // model.window):
-            ids = tokens.ids.cpu()[rows, :count]
-            if ids.shape[1] < count or ids.min() < 0 or ids.max() >= model.codes[label]:
-                name, top = model.classes[label], model.codes[label] - 1
-                raise ValueError(f"a window of class {name!r} takes {count} tokens from 0 to {top}")
-            iq = model.tokenizer.decode(ids, tokens.channel[rows], label, keys[rows], model.window)
-            windows[rows] = torch.view_as_real(iq).mT
-    return windows
-
-
-def as_key(seed: int) -> Tensor:
-    """A 64-bit seed as the key of a random stream. Mixing it keeps neighbouring seeds' streams apart."""
-    return derive(torch.tensor(seed - 2**64 * (seed >= 2**63)), 0)
+def load(path: StrPath | None = None) -> Model:
+    """The model in a file; with no path, the bundled one, which was trained on the paper's six classes."""
+    return Model(**model_file.read(BUNDLED if path is None else path))

@@ -10,6 +10,8 @@ class Quality:
     codec: str  # the kind that makes most of the class's fakes
     verdict: str
     reason: str  # one line: what is lost, and what to try
+    windows: int = 0  # that it was trained on; 0 if unknown
+    fixed_content: bool = False  # its captures share content, which the model therefore holds
 
     def __post_init__(self) -> None:
         if self.verdict not in VERDICTS:

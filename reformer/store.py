@@ -3,19 +3,22 @@
 import json
 import math
 import os
-from dataclasses import is_dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
 from reformer.files import atomic
+from reformer.migration import migrated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TENSOR, _COMPLEX = "$tensor", "$complex"
 
 
@@ -60,32 +63,61 @@ def read(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
             f"{path} has format version {tree['version']}, from a newer ReFormer; "
             f"this one reads up to version {FORMAT_VERSION}"
         )
-    return tree
+    with blaming(path, kind):
+        return migrated(tree)
+
+
+@contextmanager
+def blaming(path: str | os.PathLike[str], kind: str) -> Iterator[None]:
+    """Name the file whose tree is not as its format says."""
+    try:
+        yield
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is not a valid {kind}: {cause}") from error
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a file holds of an object: names and types that belong to the format, not to the class.
+
+    A name that a file lacks takes `build`'s default, so a field can be added without a migration.
+    """
+
+    build: Callable[..., Any]
+    fields: dict[str, Any]  # name -> a type, a Layout, or a list of one Layout
+    values: Callable[[Any], dict[str, Any]] = vars
+    optional: bool = False
+
+    def or_none(self) -> "Layout":
+        return replace(self, optional=True)
+
+
+def stored(kind: Any, value: Any) -> Any:
+    """`value` as plain dicts and lists, which `rebuild` takes back."""
+    if isinstance(kind, list):
+        return [stored(kind[0], item) for item in value]
+    if not isinstance(kind, Layout) or value is None:
+        return value
+    values = kind.values(value)
+    return {name: stored(field, values[name]) for name, field in kind.fields.items()}
 
 
 def rebuild(kind: Any, node: Any) -> Any:
-    """The inverse of `dataclasses.asdict` for a value of type `kind`. Types and finiteness are checked."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType:
-        plain = [option for option in arguments if option is not type(None)]
-        if node is None and len(plain) < len(arguments):
+    """The value of a type or layout from a file's `node`. Types and finiteness are checked."""
+    origin, arguments = (list, kind) if isinstance(kind, list) else (get_origin(kind), get_args(kind))
+    if isinstance(kind, Layout):
+        if node is None and kind.optional:
             return None
-        matching = [
-            o
-            for o in plain
-            if is_dataclass(o) and isinstance(node, dict) and get_type_hints(o).keys() == node.keys()
-        ]
-        return rebuild((matching or plain)[0], node)
+        if not isinstance(node, dict) or node.keys() - kind.fields.keys():
+            raise ValueError(f"found something else where {', '.join(kind.fields)} belong")
+        return kind.build(**{name: rebuild(kind.fields[name], value) for name, value in node.items()})
+    if origin is UnionType:
+        return None if node is None else rebuild(arguments[0], node)
     if origin in (list, tuple) and isinstance(node, list | tuple):
         return origin(rebuild(arguments[0], item) for item in node)
     if origin is dict and isinstance(node, dict):
         return {key: rebuild(arguments[1], value) for key, value in node.items()}
-    if (
-        is_dataclass(kind)
-        and isinstance(node, dict)
-        and (hints := get_type_hints(kind)).keys() == node.keys()
-    ):
-        return kind(**{name: rebuild(hint, node[name]) for name, hint in hints.items()})  # type: ignore[operator]
     if (
         kind is Tensor
         and isinstance(node, Tensor)
@@ -94,8 +126,17 @@ def rebuild(kind: Any, node: Any) -> Any:
         if not node.isfinite().all():
             raise ValueError("it holds NaN or infinite weights")
         return node.contiguous()
-    if kind in (int, bool, str) and type(node) is kind:
+    if kind in (int, bool, str, dict) and type(node) is kind:
         return node
     if kind is float and type(node) in (int, float) and math.isfinite(node):
         return float(node)
     raise ValueError(f"found {type(node).__name__} where a valid {getattr(kind, '__name__', kind)} belongs")
+
+
+def fill(module: nn.Module, tensors: dict[str, Tensor]) -> None:
+    """Give a module, which may be on the meta device, the stored tensors if they are the ones that it needs."""
+    found, expected = ({k: (*v.shape, v.dtype) for k, v in d.items()} for d in (tensors, module.state_dict()))
+    if wrong := [name for name in expected | found if found.get(name) != expected.get(name)]:
+        raise ValueError(f"its config disagrees with its tensor {wrong[0]!r}")
+    module.load_state_dict(tensors, assign=True)
+    module.eval()

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reformer.channel.measure import rms
-from reformer.channel.state import power, unit
+from reformer.dsp.phasors import power, rms, unit
+from reformer.store import Layout
 
 # The measures that data sets are commonly normalised by, window by window.
 LEVELS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -25,12 +25,13 @@ DECLIP_ROUNDS = 60
 
 @dataclass(frozen=True)
 class Receiver:
-    low: float  # the least and greatest I or Q seen
-    high: float
-    clips: bool  # whether those are rails
-    step: float  # of the converter's grid; 0 for none
-    levelled: str | None  # the measure in LEVELS that is `level` in every window
-    level: float
+    low: float = 0.0  # the least and greatest I or Q seen
+    high: float = 0.0
+    clips: bool = False  # whether those are rails
+    step: float = 0.0  # of the converter's grid; 0 for none
+    levelled: str | None = None  # the measure in LEVELS that is `level` in every window
+    level: float = 1.0
+    real: bool = False  # Q is always 0
 
     def __post_init__(self) -> None:
         if self.levelled not in (None, *LEVELS) or not (self.step >= 0 and self.low <= self.high):
@@ -54,11 +55,18 @@ class Receiver:
         constant = [name for name, size in sizes.items() if size.max() < 1.0001 * size.min()]
         levelled = constant[0] if constant and len(x) > 2 and not (clips or on_grid) else None
         level = float(sizes[levelled].mean()) if levelled else 1.0
-        return Receiver(low, high, clips, (high - low) / steps if on_grid else 0.0, levelled, level)
+        step = (high - low) / steps if on_grid else 0.0
+        return Receiver(low, high, clips, step, levelled, level, not x.imag.any())
 
-    def apply(self, x: Tensor, rescale: bool = True) -> Tensor:
-        if self.levelled and rescale:
-            x = x * (self.level / LEVELS[self.levelled](x).clamp(min=1e-30))[:, None]
+    def apply(self, x: Tensor, window: int | None) -> Tensor:
+        """`window` is the length that was levelled, or None to leave the level as it is."""
+        if self.real:  # a carrier offset, or noise that a prompt asks for, has put half its power in Q
+            x = x.real * (rms(x) / rms(x.real + 0j))[:, None] + 0j
+        if self.levelled and window:
+            # A longer fake has higher peaks, so it gets the level that its windows would get on average.
+            pieces = x.unfold(1, min(window, x.shape[1]), window)
+            sizes = LEVELS[self.levelled](pieces.flatten(0, 1)).view(len(x), -1)
+            x = x * (self.level / sizes.mean(1, keepdim=True).clamp(min=1e-30))
         parts = torch.view_as_real(x)
         if self.step:
             parts = ((parts - self.low) / self.step).round() * self.step + self.low
@@ -102,3 +110,17 @@ class Receiver:
             guess = size * (flat[time] + pull_before * flat[before] + pull_after * flat[after]).sgn()
             flat[time] = torch.view_as_complex(torch.view_as_real(guess).clamp(least, most))
         return y
+
+
+RECEIVER = Layout(
+    Receiver,
+    {
+        "low": float,
+        "high": float,
+        "clips": bool,
+        "step": float,
+        "levelled": str | None,
+        "level": float,
+        "real": bool,
+    },
+)

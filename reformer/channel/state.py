@@ -6,63 +6,38 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-ECHO_TAPS = 33
-_COMPLEX = ("tx_image", "rx_image", "dc", "echoes")
+from reformer.dsp.phasors import phasor, power, tone
+from reformer.dsp.pulses import MOST_CLOCK_ERROR, TAPS, Path
+from reformer.store import Layout
+from reformer_kernels.random import complex_normal
 
-
-def power(x: Tensor) -> Tensor:
-    """|x|^2, without the square root that `abs` takes."""
-    return x.real.square() + x.imag.square()
-
-
-def turn(cycles: Tensor) -> Tensor:
-    """exp(2 pi j cycles) in complex64, exact for many cycles if they come in float64."""
-    angle = cycles.frac().float() * (2 * math.pi)
-    return torch.complex(angle.cos(), angle.sin())
-
-
-def ramp(first: Tensor, step: Tensor, count: int) -> Tensor:
-    """(N, count): `turn(first + step k)` from (N,) of each, as products of far fewer sines."""
-    side = math.isqrt(count - 1) + 1
-    near = step[:, None] * torch.arange(side, dtype=torch.float64, device=step.device)
-    return (turn(first[:, None] + side * near)[:, :, None] * turn(near)[:, None]).flatten(1)[:, :count]
-
-
-def unit(x: Tensor) -> Tensor:
-    """x / |x|, and 1 for 0."""
-    return torch.where(x == 0, 1, x.sgn())
-
-
-def are_shares(shares: Tensor) -> bool:
-    return shares.dtype == torch.float32 and shares.ndim == 1 and bool((shares >= 0).all() and shares.any())
-
-
-def shaped(spectra: Tensor, shares: Tensor) -> Tensor:
-    """The signals (N, L) of `spectra`, with their power in each of a few equal bands scaled by `shares`."""
-    gains = F.interpolate(shares[None, None], spectra.shape[1], mode="linear")[0].sqrt()
-    return torch.fft.ifft(spectra * gains.to(spectra.device), norm="ortho")
+DRIFT_SAMPLES = 8192  # a drifting carrier slows and turns back over about this many, so it stays in the band
+_COMPLEX = ("tx_image", "rx_image", "dc", "multipath")
 
 
 @dataclass(frozen=True)
 class Channel:
-    """One row a window. A window is gain (w + rx_image conj(w) + dc), with w = carrier x signal + noise."""
+    """One row a window. A window is gain (w + rx_image conj(w) + dc), with w = carrier x signal + noise.
+
+    A codec applies `timing`, `clock`, `tx_image` and `multipath` as it modulates; the rest is applied here.
+    """
 
     gain: Tensor
     noise: Tensor  # power, over the signal's, in the class's own spectrum
     white: Tensor  # the same for white noise that a prompt asks for
     frequency: Tensor  # cycles a sample
     phase: Tensor  # radians at sample 0
-    timing: Tensor  # in symbols; for a waveform, in periods of its repeat
+    drift: Tensor  # the change of `frequency` in a sample
+    phase_noise: Tensor  # radians of random walk a sample
+    timing: Tensor  # the symbols' delay, in symbols
+    clock: Tensor  # the share by which symbols come faster than the codec's rate
+    compression: Tensor  # c of Rapp's amplifier, s / (1 + c |s|^4)^(1/4), for a signal of power 1
     tx_image: Tensor  # each symbol a is sent as a + tx_image conj(a)
     rx_image: Tensor
     dc: Tensor
-    echoes: Tensor  # (N, ECHO_TAPS) a filter added to the pulse: multipath, or a pulse of another shape
-    onset: Tensor  # a waveform's own phase where its tokens begin, in cycles
-    guard: Tensor  # samples in each cyclic prefix
-    guard_phase: Tensor  # cycles by which the repeat is turned
+    multipath: Tensor  # (N, TAPS) added to the direct path, at the codec's tap spacing
 
     @staticmethod
     def ideal(count: int, **values: Tensor) -> "Channel":
@@ -71,20 +46,12 @@ class Channel:
             name: torch.zeros(count, dtype=torch.complex64 if name in _COMPLEX else torch.float32)
             for name in Channel.__dataclass_fields__
         }
-        zeros["echoes"] = zeros["echoes"][:, None].expand(-1, ECHO_TAPS)
+        zeros["multipath"] = zeros["multipath"][:, None].expand(-1, TAPS)
         return Channel(**{**zeros, "gain": zeros["gain"] + 1, **values})
 
     @staticmethod
     def cat(parts: Sequence["Channel"]) -> "Channel":
         return Channel(**{name: torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])})
-
-    def is_whole(self) -> bool:
-        """Whether there are rows, and every field has its shape and type."""
-        ideal = vars(Channel.ideal(self.gain.numel()))
-        fits = [
-            (v.shape, v.dtype) == (ideal[name].shape, ideal[name].dtype) for name, v in vars(self).items()
-        ]
-        return all(fits) and len(self) > 0
 
     def __len__(self) -> int:
         return len(self.gain)
@@ -93,16 +60,40 @@ class Channel:
         return Channel(**{name: values[rows] for name, values in vars(self).items()})
 
     def to(self, device: torch.device) -> "Channel":
+        if device == self.gain.device:
+            return self
         return Channel(**{name: values.to(device) for name, values in vars(self).items()})
 
     def plus(self, **steps: Tensor) -> "Channel":
         return replace(self, **{name: vars(self)[name] + step for name, step in steps.items()})
 
+    @property
+    def path(self) -> Path:
+        return Path(self.timing, self.multipath, self.clock)
+
     def carrier(self, length: int) -> Tensor:
-        return ramp(self.phase / (2 * math.pi), self.frequency, length)
+        return tone(self.phase / (2 * math.pi), self.frequency, length)
+
+    def amplified(self, signal: Tensor) -> Tensor:
+        if not self.compression.any():
+            return signal
+        return signal * (1 + self.compression[:, None] * power(signal).square()).sqrt().rsqrt()
+
+    def wandering(self, signal: Tensor, keys: Tensor, anchor: int = 0) -> Tensor:
+        """`signal` (N, L) with the oscillator's drift and phase noise, which are 0 at sample `anchor`."""
+        if not (self.phase_noise.any() or self.drift.any()):
+            return signal
+        length = signal.shape[1]
+        steps = torch.view_as_real(complex_normal(keys, (length + 1) // 2)).flatten(1)[:, :length]
+        steps = steps * (self.phase_noise[:, None] * math.sqrt(2) / (2 * math.pi))
+        if self.drift.any():
+            time = torch.arange(length, device=signal.device) - anchor
+            steps += self.drift[:, None] * DRIFT_SAMPLES * torch.sin(time / DRIFT_SAMPLES)
+        cycles = steps.cumsum(1)
+        return signal * phasor(cycles - cycles[:, anchor, None])
 
     def apply(self, signal: Tensor, noise: Tensor | None) -> Tensor:
-        """The windows (N, L) in which `signal` arrives. Timing and echoes are the codecs' to apply."""
+        """The windows (N, L) in which `signal` arrives."""
         if self.frequency.any() or self.phase.any():
             signal = signal * self.carrier(signal.shape[1])
         if noise is not None:
@@ -112,5 +103,27 @@ class Channel:
         return signal * self.gain[:, None]
 
     def undo(self, x: Tensor) -> Tensor:
+        """The inverse of `apply`, with the noise left in."""
         x, image = x / self.gain[:, None] - self.dc[:, None], self.rx_image[:, None]
         return (x - image * x.conj()) / (1 - power(image)) * self.carrier(x.shape[1]).conj()
+
+
+def _restored(impairments: dict[str, Tensor]) -> Channel:
+    count = impairments["gain"].numel()
+    ideal, channel = vars(Channel.ideal(count)), Channel.ideal(count, **impairments)
+    fits = all(
+        (v.shape, v.dtype) == (ideal[name].shape, ideal[name].dtype) for name, v in impairments.items()
+    )
+    if not (
+        fits and count and channel.compression.min() >= 0 and channel.clock.abs().max() <= MOST_CLOCK_ERROR
+    ):
+        raise ValueError("the stored channels have the wrong shape, or are out of range")
+    return channel
+
+
+# An impairment that no window has is left out, so a new kind of impairment needs no new format.
+CHANNEL = Layout(
+    _restored,
+    {"impairments": dict[str, Tensor]},
+    lambda channel: {"impairments": {k: v for k, v in vars(channel).items() if k == "gain" or v.any()}},
+)

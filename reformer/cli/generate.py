@@ -20,6 +20,10 @@ def train(
     data: Annotated[Path, typer.Argument(help="A file, or a folder with a folder for each class.")],
     output: Output,
     preset: Annotated[str | None, typer.Option(help="default, paper-nano or paper-monai.")] = None,
+    codec: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[CLASS=]KIND", help="auto, linear, fsk, ofdm or waveform; may be repeated."),
+    ] = None,
     seed: int = 0,
     steps: Steps = None,
     minutes: Annotated[float | None, typer.Option(help="Bound on the training time.")] = None,
@@ -50,6 +54,7 @@ def train(
         signals,
         preset,
         seed,
+        codec=_codecs(codec or [], signals.classes),
         steps=steps,
         minutes=minutes,
         device=device,
@@ -64,6 +69,13 @@ def train(
         model.save(output, overwrite)
         checkpoint.unlink(missing_ok=True)
         print(f"Wrote a model of {len(model.classes)} classes to {output}")
+
+
+def _codecs(options: list[str], classes: list[str]) -> dict[str, str]:
+    """A kind with no class is for all that have none of their own."""
+    pairs = [text.rpartition("=") for text in options]
+    common = {name: kind for _, equals, kind in pairs if not equals for name in classes}
+    return common | {name: kind for name, equals, kind in pairs if equals}
 
 
 def sample(
@@ -119,7 +131,7 @@ def info(
     if path is not None and not is_model(path):
         return show_data(path, **reading)
     from reformer.describe import describe_installation, describe_model
-    from reformer.model_file import load
+    from reformer.model import load
 
     print(describe_installation() if path is None else describe_model(load(path)))
 

@@ -36,6 +36,7 @@ def sample_batch(model: Model, labels: Any, n: int | None = None, **options: Any
     n = 1 if n is None else whole("n", n, 1)
     if not len(classes):
         raise ValueError("there are no labels to sample")
+    sampler.check(classes)
     room = allocate(n * len(classes), sampler.length, _ADVICE).view(np.float32)
     out = torch.from_numpy(room).view(-1, 2, sampler.length)
     if options.get("device") is not None and sampler.device.type != "cpu":
@@ -57,6 +58,7 @@ def sample_signals(model: Model, n: int, classes: Any = None, **options: Any) ->
     """`n` labelled fakes of each class, or of each of `classes`. Options are those of `sample_batch`."""
     sampler = Sampler(model, **options)
     labels = model.chosen(classes)
+    sampler.check(labels)
     return _signals(sampler, labels, whole("n", n, 1), 0, n * len(labels))
 
 

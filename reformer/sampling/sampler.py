@@ -11,22 +11,22 @@ import torch
 from torch import Tensor
 
 from reformer import ranks
-from reformer.arguments import seed_or_random, whole
-from reformer.data.signals import as_array, as_windows
-from reformer.data.synth import as_bounds
-from reformer.model import DECODE_SAMPLES, MIN_WINDOW, Model, as_key
+from reformer.arguments import as_key, seed_or_random, whole
+from reformer.channel.prompt import Prompt
+from reformer.data.signals import as_array, as_bounds, as_windows
+from reformer.model import Model
+from reformer.model_file import MIN_WINDOW
 from reformer.threads import side_by_side
-from reformer.tokenizer.adaptive import AdaptiveTokenizer
-from reformer.tokenizer.base import Prompt
 from reformer_kernels.backends import choose
 from reformer_kernels.precision import float32
-from reformer_kernels.random import derive
+from reformer_kernels.random import derive, uniform
 from reformer_kernels.weights import STEP, Draw
 
 MAX_LENGTH = 1 << 22
 CHUNK_SAMPLES = {"cpu": 1 << 21, "cuda": 1 << 24}  # generated at a time, which bounds memory
+DECODE_SAMPLES = {"cpu": 1 << 18, "cuda": 1 << 24}  # decoded at a time
 ATTEMPTS = 200  # at a waveform that is clean enough for `snr_db`
-_TOKENS, _CHANNEL, _DECODER, _AGAIN = range(4)  # streams of a fake's key
+_TOKENS, _CHANNEL, _DECODER, _AGAIN, _PART = range(5)  # streams of a fake's key
 
 
 class Sampler:
@@ -54,7 +54,7 @@ class Sampler:
             )
         self.model, self.device = model, ranks.pick_device(device)
         self.generate = choose("generate", self.device, backend)
-        self.draw = _draw(temperature, top_k, top_p, max(model.codes))
+        self.draw = _draw(temperature, top_k, top_p, max(model.tokenizer.codes))
         limits = {"snr_db": (snr_db, 200), "frequency_offset": (frequency_offset, 0.5), "phase": (phase, 1e4)}
         self.prompt = Prompt(
             **{k: as_bounds(k, v, -most, most) for k, (v, most) in limits.items() if v is not None}
@@ -65,9 +65,11 @@ class Sampler:
         self.length = default if length is None else whole("length", length, given + 1)
         if self.length > MAX_LENGTH:
             raise ValueError(f"length must be at most {MAX_LENGTH}, not {self.length}")
-        if (given or self.length != model.window) and not isinstance(model.tokenizer, AdaptiveTokenizer):
-            raise ValueError("prefix and length need a model of the default preset")
-        if given and self.prompt != Prompt():
+        if (given or self.length != model.window or self.prompt) and not model.tokenizer.keeps_channel_apart:
+            raise ValueError(
+                "prefix, length, snr_db, frequency_offset and phase need a model of the default preset"
+            )
+        if given and self.prompt:
             raise ValueError(
                 "a continuation keeps the prefix's channel: give no snr_db, frequency_offset or phase"
             )
@@ -80,11 +82,12 @@ class Sampler:
         """Write fake `numbers[i]` of class `labels[i]` to `out[i]`, which is (2, length)."""
         if self.prefix is not None and len(self.prefix) not in (1, len(labels)):
             raise ValueError(f"there are {len(self.prefix)} prefixes for {len(labels)} fakes")
-        self.check(labels)
+        keys = self._keys(labels, numbers)
+        parts = self._parts_of(labels, keys)
         make = self._make if self.prefix is None else self._continue
 
         def job(rows: Tensor) -> None:
-            make(out, rows, labels[rows], self._keys(labels[rows], numbers[rows]))
+            make(out, rows, parts[rows], keys[rows])
 
         # Decoding the default model holds the GIL, so where there are enough fakes, one thread's decoding
         # overlaps another's tokens. Otherwise all threads share each stage.
@@ -92,11 +95,11 @@ class Sampler:
         apart = (
             self.device.type == "cpu"
             and self.prefix is None
-            and isinstance(self.model.tokenizer, AdaptiveTokenizer)
+            and self.model.tokenizer.keeps_channel_apart
             and len(labels) >= 3 * size * torch.get_num_threads()
         )
-        parts = labels.argsort(stable=True).split(size if apart else self.chunk)
-        from_both_ends = [parts[~(i // 2) if i % 2 else i // 2] for i in range(len(parts))]  # mixes classes
+        jobs = parts.argsort(stable=True).split(size if apart else self.chunk)
+        from_both_ends = [jobs[~(i // 2) if i % 2 else i // 2] for i in range(len(jobs))]  # mixes classes
         side_by_side([partial(job, rows) for rows in from_both_ends], apart)
 
     def snr_db(self, labels: Tensor, numbers: Tensor) -> Tensor | None:
@@ -108,70 +111,92 @@ class Sampler:
 
     def check(self, labels: Tensor) -> None:
         """Refuse a prompt that one of the classes cannot follow, before any time is spent on the others."""
-        for label in labels.unique().tolist() if self.prompt != Prompt() else []:
-            try:
-                self.model.tokenizer.draw_channel(torch.tensor([[0]]), label, labels[:1], self.prompt)
-            except ValueError as error:
-                raise ValueError(f"class {self.model.classes[label]!r}: {error}") from None
+        for label in labels.unique().tolist():
+            self._able(label)
+        self.model.name_poor_classes(labels)
 
-    def _make(self, out: Tensor, rows: Tensor, labels: Tensor, keys: Tensor) -> None:
+    def _able(self, label: int) -> list[int]:
+        """The parts of a class that can be as clean as the prompt asks. Idle air, for one, never is."""
+        tokenizer, asked = self.model.tokenizer, self.prompt.snr_db[1] if self.prompt.snr_db else -math.inf
+        limits = {index: tokenizer.parts[index].cleanest_db for index in tokenizer.of_class(label)}
+        if asked > max(limits.values()):
+            raise ValueError(
+                f"class {self.model.classes[label]!r}: snr_db {asked:g} is cleaner than the model can make: "
+                f"at most {max(limits.values())}"
+            )
+        return [index for index, limit in limits.items() if limit >= asked]
+
+    def _parts_of(self, labels: Tensor, keys: Tensor) -> Tensor:
+        """The part that makes each fake: drawn by its share, or the one that its prefix belongs to."""
+        tokenizer, parts = self.model.tokenizer, torch.empty_like(labels)
+        for label in labels.unique().tolist():
+            able, own = self._able(label), labels == label
+            if len(able) == 1:
+                parts[own] = able[0]
+            elif self.prefix is not None:
+                used, which = (own.nonzero()[:, 0] % len(self.prefix)).unique(return_inverse=True)
+                parts[own] = tokenizer.assign(self.prefix[used, -self.model.window :], label)[which]
+            else:
+                edges = torch.tensor([tokenizer.parts[index].share for index in able]).cumsum(0)
+                places = torch.bucketize(uniform(keys[own], _PART) * edges[-1], edges[:-1])
+                parts[own] = torch.tensor(able)[places]
+        return parts
+
+    def _make(self, out: Tensor, rows: Tensor, parts: Tensor, keys: Tensor) -> None:
         """A waveform's tokens hold its noise, so fakes that are too noisy for the prompt are drawn again."""
         channel_keys, again = derive(keys, _CHANNEL), torch.zeros(len(rows), dtype=torch.bool)
-        tokenizer, made = self.model.tokenizer, max(self.length, MIN_WINDOW)
+        made = max(self.length, MIN_WINDOW)
 
         @torch.inference_mode()
-        def decode(label: int, ids: Tensor, own: slice) -> None:
-            channel = tokenizer.draw_channel(ids, label, channel_keys[own], self.prompt)
-            noise_keys = derive(keys[own], _DECODER)
-            if isinstance(tokenizer, AdaptiveTokenizer):
-                iq, too_noisy = tokenizer.classes[label].decode(ids, channel, noise_keys, made, None)
-                again[own] = False if too_noisy is None else too_noisy.cpu()
-            else:
-                iq = tokenizer.decode(ids, channel, label, noise_keys, made)
+        def decode(index: int, ids: Tensor, own: slice) -> None:
+            part = self.model.tokenizer.parts[index]
+            encoded = part.draw(ids, channel_keys[own], self.prompt)
+            iq, too_noisy = part.decode(encoded, derive(keys[own], _DECODER), made, self.model.window)
+            again[own] = False if too_noisy is None else too_noisy.cpu()
             _put(out, rows[own], iq)
 
         for _ in range(ATTEMPTS):
-            jobs = [partial(decode, *part) for part in self._parts(labels, keys, made)]
+            jobs = [partial(decode, *batch) for batch in self._batches(parts, keys, made)]
             side_by_side(jobs, self.device.type == "cpu")
             if not again.any():
                 return
-            rows, labels, keys, channel_keys, again = (
-                values[again] for values in (rows, labels, derive(keys, _AGAIN), channel_keys, again)
+            rows, parts, keys, channel_keys, again = (
+                values[again] for values in (rows, parts, derive(keys, _AGAIN), channel_keys, again)
             )
-        name = self.model.classes[labels[0]]
+        name = self.model.classes[self.model.tokenizer.parts[parts[0]].label]
         raise ValueError(f"class {name!r}: with these options, snr_db is cleaner than the model can make")
 
-    def _parts(self, labels: Tensor, keys: Tensor, made: int) -> Iterator[tuple[int, Tensor, slice]]:
-        """Generate the tokens of sorted `labels`, and yield them in parts to decode, with their places."""
-        tokenizer = self.model.tokenizer
-        classes, sizes = (part.tolist() for part in labels.unique(return_counts=True))
-        counts = [tokenizer.token_count(label, made) for label in classes]
+    def _batches(self, parts: Tensor, keys: Tensor, made: int) -> Iterator[tuple[int, Tensor, slice]]:
+        """Generate the tokens of sorted `parts`, and yield them in batches to decode, with their places."""
+        indices, sizes = (values.tolist() for values in parts.unique(return_counts=True))
+        counts = [self.model.tokenizer.parts[index].codec.token_count(made) for index in indices]
         each = torch.tensor(counts).repeat_interleave(torch.tensor(sizes))
-        # Classes with equally many tokens share one call, so that a few fakes of each still fill the engine.
-        tokens = {n: self._tokens(labels[each == n], keys[each == n], n) for n in set(counts)}
+        # Parts with equally many tokens share one call, so that a few fakes of each still fill the engine.
+        tokens = {n: self._tokens(parts[each == n], keys[each == n], n) for n in set(counts)}
         most = DECODE_SAMPLES.get(self.device.type, DECODE_SAMPLES["cpu"])
         if self.device.type == "cpu":
-            most = min(most, max(most // 16, made * math.ceil(len(labels) / torch.get_num_threads())))
+            most = min(most, max(most // 16, made * math.ceil(len(parts) / torch.get_num_threads())))
         first = 0
-        for label, count, size in zip(classes, counts, sizes, strict=True):
+        for index, count, size in zip(indices, counts, sizes, strict=True):
             ids, tokens[count] = tokens[count][:size], tokens[count][size:]
-            for part in ids.split(max(1, most // made)):
-                yield label, part, slice(first, first := first + len(part))
+            for batch in ids.split(max(1, most // made)):
+                yield index, batch, slice(first, first := first + len(batch))
 
-    def _continue(self, out: Tensor, rows: Tensor, labels: Tensor, keys: Tensor) -> None:
+    def _continue(self, out: Tensor, rows: Tensor, parts: Tensor, keys: Tensor) -> None:
         """Only a prefix's last window is analysed, since a real channel drifts."""
-        tokenizer, prefixes = self.model.tokenizer, self.prefix
-        assert prefixes is not None and isinstance(tokenizer, AdaptiveTokenizer)
-        skipped = prefixes.shape[1] - min(prefixes.shape[1], self.model.window) // STEP * STEP
-        for label in labels.unique().tolist():
-            own = labels == label
+        prefixes, window = self.prefix, self.model.window
+        assert prefixes is not None
+        skipped = prefixes.shape[1] - min(prefixes.shape[1], window) // STEP * STEP
+        for index in parts.unique().tolist():
+            part, own = self.model.tokenizer.parts[index], parts == index
             used, which = (rows[own] % len(prefixes)).unique(return_inverse=True)
-            given, channel = tokenizer.lead(prefixes[used, skipped:], label, 0)
-            count = tokenizer.token_count(label, self.length - skipped)
-            ids = self._tokens(labels[own], keys[own], count, given[which])
-            prefix, decoder_keys = prefixes[used[which]], derive(keys[own], _DECODER)
-            iq, _ = tokenizer.classes[label].decode(
-                ids, channel[which], decoder_keys, self.length - skipped, prefix[:, skipped:]
+            given, prefix = part.encode_prefix(prefixes[used, skipped:], 0).rows(which), prefixes[used[which]]
+            ids = self._tokens(
+                parts[own], keys[own], part.codec.token_count(self.length - skipped), given.tokens
+            )
+            decoder_keys = derive(keys[own], _DECODER)
+            iq, _ = part.decode(
+                given._replace(tokens=ids), decoder_keys, self.length - skipped, window, prefix[:, skipped:]
             )
             _put(out, rows[own], torch.cat([prefix.to(iq.device), iq[:, prefix.shape[1] - skipped :]], 1))
 

@@ -1,26 +1,24 @@
 """The token sequences that the prior learns from."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from reformer.codecs.tokenizer import Tokenizer
 from reformer.data.signals import Signals
 from reformer.prior.transformer import PROMPT, PriorConfig
-from reformer.tokenizer.adaptive import AdaptiveTokenizer
-from reformer.tokenizer.base import Tokenizer
-from reformer.tokenizer.waveform.codec import WaveformCodec
 from reformer.training.presets import Preset
 from reformer.training.run import Run
-from reformer_kernels.weights import STEP
 
 STREAM = 3  # of the run's random numbers
 PAD = -100  # the target that cross-entropy ignores
 VALIDATION_TOKENS = 1 << 15
 SYMBOL_SAMPLES = 1 << 19  # of a class; demodulating more would cost more than the prior gains
-WAVEFORM_TOKENS = 1 << 17  # a class with fewer is tokenized again, from other starting samples
+SHIFTED_TOKENS = 1 << 17  # a class with fewer is tokenized again, from other starting samples
 
 
 @dataclass
@@ -56,30 +54,49 @@ class Corpus:
         return (counts / counts.sum(1, keepdim=True)).log()
 
 
-def tokenize(tokenizer: Tokenizer, rest: Signals, held: Signals, preset: Preset, run: Run) -> list[Corpus]:
-    """The training and validation corpora, with no more windows than training can use."""
+def tokenize(
+    tokenizer: Tokenizer, rest: Signals, held: Signals, preset: Preset, run: Run
+) -> tuple[Corpus, Corpus, set[int]]:
+    """The training and validation corpora, labelled by part, and the parts with windows held out.
+
+    No more windows are tokenized than training can use.
+    """
     classes = len(rest.classes)
     budget = math.inf if preset.paper else 0.5 * preset.batch_tokens * (run.steps or preset.max_steps)
     if run.minutes:
         budget = min(budget, run.minutes * 1e6)
-    corpora = []
-    for side, (signals, tokens) in enumerate([(rest, budget), (held, 2 * VALIDATION_TOKENS)]):
-        parts = []
-        for label in sorted(set(signals.labels.tolist())):
-            count = tokenizer.token_count(label, signals.window)
-            rows = torch.from_numpy(signals.labels == label).nonzero()[:, 0]
-            rows = rows[torch.randperm(len(rows), generator=run.generator(STREAM, side, label))]
-            codec = tokenizer.classes[label].codec if isinstance(tokenizer, AdaptiveTokenizer) else None
-            allowed, starts = tokens / classes / count, 1  # in windows
-            if isinstance(codec, WaveformCodec):
-                starts = math.ceil(min(STEP, min(allowed, WAVEFORM_TOKENS / count) / len(rows)))
-            elif codec is not None:
-                allowed = min(allowed, max(SYMBOL_SAMPLES / signals.window / max(1, classes / 8), 16))
-            x = torch.from_numpy(signals.iq[rows[: math.ceil(min(len(rows), allowed))].numpy()])
-            for start in range(starts):
-                first = start * STEP // starts
-                cut = x[:, first : first + (x.shape[1] - first) // STEP * STEP] if first else x
-                ids = tokenizer.encode(cut, label, run.seed_for(STREAM, side, label, start))[0]
-                parts.append((label, ids if first else F.pad(ids, (1, 0), value=PROMPT)))
-        corpora.append(Corpus.of(parts))
-    return corpora
+    sides = [
+        [
+            sequences
+            for label in sorted(set(signals.labels.tolist()))
+            for sequences in _sequences(tokenizer, signals, label, tokens / classes, run, side)
+        ]
+        for side, (signals, tokens) in enumerate([(rest, budget), (held, 2 * VALIDATION_TOKENS)])
+    ]
+    trained = {index for index, _ in sides[0]}
+    rare = [pair for pair in sides[1] if pair[0] not in trained]  # all that a part has must go to training
+    unseen = trained & {index for index, _ in sides[1]}
+    return Corpus.of(sides[0] + rare), Corpus.of(sides[1] or sides[0]), unseen
+
+
+def _sequences(
+    tokenizer: Tokenizer, signals: Signals, label: int, tokens: float, run: Run, side: int
+) -> Iterator[tuple[int, Tensor]]:
+    """Pairs of a part and rows of its tokens, about `tokens` in all, from the windows of one class."""
+    rows = torch.from_numpy(signals.labels == label).nonzero()[:, 0]
+    rows = rows[torch.randperm(len(rows), generator=run.generator(STREAM, side, label))]
+    codecs = [tokenizer.parts[index].codec for index in tokenizer.of_class(label)]
+    allowed = tokens / codecs[0].token_count(signals.window)  # in windows
+    if all(codec.traits.symbols for codec in codecs):
+        allowed = min(allowed, max(SYMBOL_SAMPLES / signals.window / max(1, len(signals.classes) / 8), 16))
+    iq = torch.from_numpy(signals.iq[rows[: math.ceil(min(len(rows), allowed))].numpy()])
+    places = tokenizer.assign(iq, label)
+    for index in places.unique().tolist():
+        part, x = tokenizer.parts[index], iq[places == index]
+        hop, count = part.codec.traits.hop, part.codec.token_count(signals.window)
+        starts = math.ceil(min(hop, min(allowed, SHIFTED_TOKENS / count) / len(rows)))
+        for start in range(starts):
+            first = start * hop // starts
+            cut = x[:, first : first + (x.shape[1] - first) // hop * hop] if first else x
+            ids = part.encode(cut, run.seed_for(STREAM, side, label, start)).tokens
+            yield index, ids if first else F.pad(ids, (1, 0), value=PROMPT)

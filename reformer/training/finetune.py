@@ -2,19 +2,13 @@
 
 import torch
 
+from reformer.codecs.tokenizer import Tokenizer
 from reformer.data.signals import Signals
 from reformer.model import Model
 from reformer.prior.transformer import Prior
 from reformer.sampling.batch import sample_signals
-from reformer.tokenizer.adaptive import AdaptiveTokenizer
 
 REHEARSAL_SAMPLES = 1 << 19  # of each class that the new data lacks
-
-
-def quantizer_of(model: Model) -> str:
-    if isinstance(model.tokenizer, AdaptiveTokenizer):
-        return "stochastic" if model.tokenizer.classes[0].codec.stochastic else "nearest"
-    return model.tokenizer.stored()["quantizer"]
 
 
 def with_rehearsal(model: Model, data: Signals, device: torch.device) -> Signals:
@@ -32,13 +26,18 @@ def with_rehearsal(model: Model, data: Signals, device: torch.device) -> Signals
 
 
 @torch.no_grad()
-def inherit(prior: Prior, old: Prior, kept: list[int]) -> None:
-    """Copy the blocks, and the tables of a shared codebook or of the `kept` classes' own."""
+def inherit(prior: Prior, tokenizer: Tokenizer, init: Model, new: list[str]) -> None:
+    """Copy the blocks, and the tables of a shared codebook or of the parts whose classes are not `new`."""
+    old, prompts, kept = init.prior, {}, {}
+    for label, name in enumerate(init.classes):
+        pairs = dict(zip(tokenizer.of_class(label), init.tokenizer.of_class(label), strict=False))
+        prompts |= pairs
+        kept |= {} if name in new else pairs
     tables = ("embed", "head", "head_bias")
     shared = {name: tensor for name, tensor in old.state_dict().items() if name not in ("prompt", *tables)}
     prior.load_state_dict(shared, strict=False)
-    prior.prompt[: len(old.prompt)] = old.prompt
-    for book in kept if prior.config.relative else [0]:
+    prior.prompt[list(prompts)] = old.prompt[list(prompts.values())]
+    for book, old_book in kept.items() if prior.config.relative else [(0, 0)]:
         for name in tables:
-            codes = old.config.codes[book]
-            getattr(prior, name)[book, :codes] = getattr(old, name)[book, :codes]
+            codes = old.config.codes[old_book]
+            getattr(prior, name)[book, :codes] = getattr(old, name)[old_book, :codes]

@@ -7,11 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from reformer import ranks
+from reformer.codecs.tokenizer import Tokenizer
 from reformer.model import Curve
 from reformer.prior.monai_net import MonaiPrior
 from reformer.prior.transformer import PROMPT, Prior
-from reformer.tokenizer.adaptive import AdaptiveTokenizer
-from reformer.tokenizer.symbols.codec import SymbolCodec
 from reformer.training.corpus import PAD, VALIDATION_TOKENS, Corpus
 from reformer.training.loop import Stage, optimise, own_part
 from reformer.training.presets import Preset
@@ -73,16 +72,16 @@ def train_prior(prior: Prior, data: Corpus, held: Corpus, preset: Preset, fresh:
 
 @torch.no_grad()
 def forget_chance_patterns(
-    prior: Prior, tokenizer: AdaptiveTokenizer, held: Corpus, unseen: set[int], crop: int, run: Run
+    prior: Prior, tokenizer: Tokenizer, held: Corpus, unseen: set[int], crop: int, run: Run
 ) -> None:
     """Where context does not help to predict held-out symbols, as with random data, draw them independently.
 
-    Whatever such a class's logits had learned would be chance, and would mark its fakes. Only the `unseen`
-    classes have windows in `held` that training did not use.
+    Whatever such a part's logits had learned would be chance, and would mark its fakes. Only the `unseen`
+    parts have windows in `held` that training did not use.
     """
-    for label, part in enumerate(tokenizer.classes):
+    for label, part in enumerate(tokenizer.parts):
         rows = (held.labels == label).nonzero()[:, 0]
-        if not isinstance(part.codec, SymbolCodec):
+        if not part.codec.traits.symbols:
             continue
         plain = part.codec.weights.log()
         if label in unseen:

@@ -3,6 +3,8 @@
 import copy
 import logging
 import math
+import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,18 +16,17 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from reformer import ranks
 from reformer.arguments import seed_or_random, whole
+from reformer.codecs.registry import BLIND
+from reformer.codecs.vqvae.quantizers import QUANTIZERS
 from reformer.data.signals import Signals
 from reformer.data.split import split
+from reformer.describe import describe_class
 from reformer.files import StrPath, check_output
-from reformer.model import Model, check_size
+from reformer.model import Model
+from reformer.model_file import check_size
 from reformer.prior.transformer import Prior, PriorConfig
-from reformer.tokenizer.adaptive import AdaptiveTokenizer
-from reformer.tokenizer.base import Tokenizer
-from reformer.tokenizer.quantizers import QUANTIZERS
-from reformer.tokenizer.symbols.codec import SymbolCodec
-from reformer.tokenizer.vqvae import VQVAE
-from reformer.training import finetune
-from reformer.training.adaptive import fit_adaptive, with_noise_limits
+from reformer.training import finetune, trial
+from reformer.training.codecs import fit_codecs
 from reformer.training.corpus import tokenize
 from reformer.training.fingerprint import fingerprint
 from reformer.training.presets import PRESETS, Preset
@@ -48,6 +49,7 @@ def train(
     preset: str | None = None,
     seed: int | None = 0,
     *,
+    codec: str | Mapping[str, str] = "auto",
     steps: int | None = None,
     minutes: float | None = None,
     device: str | torch.device | None = None,
@@ -62,6 +64,7 @@ def train(
     """Fit a tokenizer to `data`, then a prior to its tokens. All ranks of a job return the same model.
 
     preset: "default", "paper-nano" or "paper-monai"; quantizer, layers, heads and width override it.
+    codec: the kind that every class gets, or one for each class by name; with "auto", the evidence decides.
     steps: bounds the optimiser steps of each stage. minutes: bounds the time of both together. With neither,
         the length follows from the data and a seed repeats the model.
     init: a model to fine-tune. The result knows its classes as well as those of `data`.
@@ -77,12 +80,13 @@ def train(
         check_output(checkpoint, overwrite=True)
     data, where = _checked(data), ranks.pick_device(device)
     path, digest = None if checkpoint is None else Path(checkpoint), ""
+    wanted = _wanted(codec, data.classes, settings)
     ranks.join(where)
     if path or ranks.count() > 1:
-        digest = fingerprint(data, init, settings, seed, steps, minutes, ranks.count(), where.type)
+        chosen = [pair for pair in wanted.items() if pair[1] != "auto"]
+        digest = fingerprint(data, init, settings, seed, steps, minutes, ranks.count(), where.type, *chosen)
     if len(set(ranks.gather((digest, bool(path and path.exists()))))) > 1:
         raise ValueError("the ranks differ in their data, their settings or whether they see the checkpoint")
-    new_classes = data.classes
     data = finetune.with_rehearsal(init, data, where) if init else data
     check_size(data.window, len(data.classes))
     config = _prior_config(settings, data)
@@ -98,12 +102,15 @@ def train(
         run = Run(ranks.gather(seed_or_random(seed))[0], steps, minutes, where, bar, path, digest)
         with torch.random.fork_rng(devices=[]), run.holding_interrupts():
             torch.default_generator.manual_seed(run.seed_for(0))
-            return _train(data, new_classes, name, settings, config, init, run)
+            model = _train(data, wanted, name, settings, config, init, run)
+    for label in range(len(model.classes)) if progress and ranks.rank() == 0 else ():
+        print(describe_class(model, label), file=sys.stderr)
+    return model
 
 
 def _train(
     data: Signals,
-    new: list[str],
+    wanted: dict[str, str],
     name: str,
     preset: Preset,
     config: PriorConfig,
@@ -111,36 +118,48 @@ def _train(
     run: Run,
 ) -> Model:
     rest, held = split(data, HELD_SHARE, run.seed_for(1), HELD_STRETCH)
-    unseen, held = set(held.labels.tolist()), held if len(held) else rest
-    old = init.tokenizer if init else None
-    kept = [label for label, each in enumerate(data.classes) if each not in new]
+    new = [label for label, each in enumerate(data.classes) if each in wanted]
     history = {}
-    tokenizer: Tokenizer
     if preset.paper:
-        tokenizer = (
-            copy.deepcopy(old) if isinstance(old, VQVAE) else VQVAE(len(data.classes), preset.quantizer)
+        tokenizer, history["tokenizer"] = train_vqvae(
+            rest, held if len(held) else rest, class_peaks(data), preset.quantizer, init, run
         )
-        tokenizer.peaks = class_peaks(data)
-        history["tokenizer"] = train_vqvae(tokenizer, rest, held, run)
     else:
-        parts = {label: old.classes[label] for label in kept} if isinstance(old, AdaptiveTokenizer) else {}
-        tokenizer = fit_adaptive(data, parts, preset.quantizer == "stochastic", run)
-        if all(isinstance(part.codec, SymbolCodec) for part in tokenizer.classes):
-            # Symbols have far less to learn, but a preamble in a hundred windows takes many passes.
-            preset = replace(preset, max_steps=preset.max_steps // 4, epochs=3 * preset.epochs)
-    corpus, held_corpus = tokenize(tokenizer, rest, held, preset, run)
-    prior = Prior(replace(config, codes=tokenizer.codes))
-    prior.head_bias.data = corpus.log_frequencies(prior.config)
+        kept = [part for part in init.tokenizer.parts if part.label not in new] if init else []
+        tokenizer = fit_codecs(data, kept, wanted, preset.quantizer == "stochastic", run)
+    if all(part.codec.traits.symbols for part in tokenizer.parts):
+        # Symbols have far less to learn, but a preamble in a hundred windows takes many passes.
+        preset = replace(preset, max_steps=preset.max_steps // 4, epochs=3 * preset.epochs)
+    corpus, held_corpus, unseen = tokenize(tokenizer, rest, held, preset, run)
+    codes = tokenizer.codes[:1] if preset.paper else tokenizer.codes  # the paper's classes share one codebook
+    prior = Prior(replace(config, classes=len(tokenizer.parts), codes=codes))
+    log_shares = corpus.log_frequencies(prior.config)
+    prior.head_bias.data = log_shares.clone()
     if init:
-        finetune.inherit(prior, init.prior, kept)
+        finetune.inherit(prior, tokenizer, init, list(wanted))
     history["prior"] = train_prior(prior, corpus, held_corpus, preset, init is None, run)
     prior.cpu().eval()
-    if isinstance(tokenizer, VQVAE):
-        tokenizer.cpu()
-    elif isinstance(tokenizer, AdaptiveTokenizer):
-        forget_chance_patterns(prior, tokenizer, held_corpus, unseen, preset.crop or config.span, run)
-        tokenizer = with_noise_limits(tokenizer, prior, data.window, run)
-    return Model(name, data.classes, data.window, data.sample_rate, tokenizer, prior, history)
+    forget_chance_patterns(prior, tokenizer, held_corpus, unseen, preset.crop or config.span, run)
+
+    model = Model(name, data.classes, data.window, data.sample_rate, tokenizer, prior, history)
+    trial.settle_waveforms(model, new, log_shares, run.seed_for(2))
+    for label, each in enumerate(data.classes):
+        known = init.quality[each] if init and label not in new else None
+        model.quality[each] = known or trial.judge_class(model, data, label, run.seed_for(2))
+    return model
+
+
+def _wanted(codec: str | Mapping[str, str], classes: list[str], preset: Preset) -> dict[str, str]:
+    """Each class's codec, or "auto"."""
+    given = codec if isinstance(codec, Mapping) else dict.fromkeys(classes, codec)
+    for name, kind in given.items():
+        if name not in classes:
+            raise ValueError(f"a codec is given for {name!r}, which is not among the classes {classes}")
+        if kind not in ("auto", *BLIND):
+            raise ValueError(f"unknown codec {kind!r}: choose from auto, {', '.join(BLIND)}")
+        if kind != "auto" and preset.paper:
+            raise ValueError("codec needs the default preset: the paper's presets have their VQ-VAE")
+    return {name: given.get(name, "auto") for name in classes}
 
 
 def _preset(
@@ -151,7 +170,7 @@ def _preset(
             raise TypeError(f"init must be a model, not {type(init).__name__}")
         if name not in (None, init.preset) or quantizer or sizes:
             raise ValueError("a fine-tuned model keeps its preset, quantizer, layers, heads and width")
-        name, quantizer = init.preset, finetune.quantizer_of(init)
+        name, quantizer = init.preset, init.tokenizer.parts[0].codec.quantizer
         sizes = {size: getattr(init.prior.config, size) for size in ("layers", "heads", "width")}
     name = "default" if name is None else name
     if name not in PRESETS:

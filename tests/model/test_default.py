@@ -5,19 +5,15 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import reformer
 from reformer import Signals, make_dataset, sample_batch, sample_signals
 from reformer.channel.receiver import Receiver
-from reformer.channel.state import Channel
+from reformer.dsp.pulses import MARGIN, Path, Pulse
+from reformer.dsp.symbol_rate import envelope_lines
 from reformer.evaluation import radio
 from reformer.evaluation.copies import copy_rate
 from reformer.evaluation.evm import evm_db, points_of
-from reformer.tokenizer.symbols.blind import find_pulse
-from reformer.tokenizer.symbols.pulse import MARGIN, Pulse
-from reformer.tokenizer.waveform.codec import WaveformCodec
 
 CARRIER = {"phase": (-math.pi, math.pi), "frequency_offset": (-1e-3, 1e-3)}
 
@@ -67,7 +63,7 @@ def test_ten_noisy_windows_give_the_clean_modulation(name, sps, rolloff, channel
         [name], 10, seed=3, snr_db=18, sps=sps, rolloff=rolloff, timing=(0, sps), **(CARRIER | channel)
     )
     model = quick(data)
-    pulse = model.tokenizer.classes[0].codec.pulse
+    pulse = model.tokenizer.parts[0].codec.pulse
     assert (pulse.period, pulse.rolloff) == (pytest.approx(sps, rel=3e-4), pytest.approx(rolloff, abs=0.05))
     assert model.codes == [len(points_of(name))]
     fakes = sample_signals(model, 40, seed=0)
@@ -85,7 +81,7 @@ def test_short_windows_give_the_whole_constellation(name):
 
 def test_the_edges_of_many_short_windows_are_not_taken_for_a_symbol_rate():
     data = make_dataset(["qpsk"], 200, window=128, sps=8, rolloff=0.2, timing=(0, 8), seed=0, **CARRIER)
-    assert find_pulse(torch.from_numpy(data.iq)).period == pytest.approx(8, rel=0.01)
+    assert envelope_lines(torch.from_numpy(data.iq), 1)[0].period == pytest.approx(8, rel=0.01)
 
 
 @pytest.mark.parametrize("name", ["8pam", "ook", "4ask", "8qam"])
@@ -106,11 +102,11 @@ def test_a_class_that_mixes_square_and_smooth_pulses_keeps_both():
 def test_signals_with_no_symbol_rate_keep_their_spectrum(noisy_set, default_model):
     fakes = sample_signals(default_model, 60, seed=0)
     for label in (1, 2):
-        assert isinstance(default_model.tokenizer.classes[label].codec, WaveformCodec)
+        assert default_model.tokenizer.parts[label].codec.kind == "waveform"
         real, fake = (part.iq[part.labels == label] for part in (noisy_set, fakes))
         assert radio.spectrum_distance_db(fake, real) < 1.5
         assert radio.papr_db(fake).mean() == pytest.approx(radio.papr_db(real).mean(), abs=0.5)
-    assert default_model.tokenizer.classes[2].codec.repeats.lag == 128
+    assert default_model.tokenizer.parts[2].codec.cyclic_prefix.fft_size == 128
 
 
 def test_a_channel_is_pooled_unless_it_tells_classes_apart():
@@ -121,7 +117,7 @@ def test_a_channel_is_pooled_unless_it_tells_classes_apart():
         for i, (f, g) in enumerate([((0, 2e-3), 0), ((0, 2e-3), 0), ((4e-3, 5e-3), 1)])
     ]
     model = quick(Signals(np.concatenate([part.iq for part in parts]), np.repeat([0, 1, 2], 10)))
-    first, second, third = (part.pool.donors for part in model.tokenizer.classes)
+    first, second, third = (part.pool.samples for part in model.tokenizer.parts)
     assert set(first.frequency.tolist()) == set(second.frequency.tolist())
     assert first.frequency.max() < 2.1e-3 < 3.9e-3 < third.frequency.min()
     fakes = sample_signals(model, 100, seed=0).iq.reshape(3, -1)
@@ -132,7 +128,7 @@ def test_a_preamble_is_learned_and_random_data_is_not():
     rng = np.random.default_rng(0)
     pulse, symbols = Pulse(4.0, 0.35), 1j ** rng.integers(4, size=(2, 400, 80))
     symbols[0, :, MARGIN : MARGIN + 16] = 1j ** rng.integers(4, size=16)
-    iq = pulse.shape(torch.from_numpy(symbols.reshape(800, 80)).cfloat(), Channel.ideal(800), 256)
+    iq = pulse.shape(torch.from_numpy(symbols.reshape(800, 80)).cfloat(), Path(torch.zeros(800)), 256)
     model = reformer.train(Signals(iq, np.repeat([0, 1], 400)), steps=250, progress=False)
     fakes = sample_signals(model, 50, seed=0).iq[:, 8:56].reshape(2, 50, -1)
     assert abs(fakes[0].mean(0) - iq[0, 8:56].numpy()).mean() < 0.15
@@ -256,20 +252,3 @@ def test_tokens_decode_to_the_windows_that_they_came_from(default_model, noisy_s
     tokens.ids[0, 0] = 500
     with pytest.raises(ValueError, match="tokens from 0 to"):
         reformer.decode(default_model, tokens)
-
-
-@settings(max_examples=30)
-@given(
-    period=st.floats(1.5, 20),
-    rolloff=st.floats(0.2, 0.5),
-    timing=st.floats(-0.4, 0.6),
-    symbols=st.integers(40, 90),
-)
-def test_the_matched_filter_inverts_the_pulse(period, rolloff, timing, symbols):
-    pulse, length = Pulse(period, rolloff), int(symbols * period)
-    channel = Channel.ideal(1, timing=torch.tensor([timing]))
-    sent = torch.randn(
-        1, pulse.count(length), dtype=torch.complex64, generator=torch.Generator().manual_seed(0)
-    )
-    received = pulse.match(pulse.shape(sent, channel, length), channel)[0]
-    assert (received - sent)[:, pulse.inside(length, 8)].abs().max() < 0.02

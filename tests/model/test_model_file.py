@@ -11,7 +11,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import reformer
-from reformer.model_file import BUNDLED
+from reformer.model import BUNDLED
 
 FIXTURES = Path(__file__).with_name("format-1")
 
@@ -65,7 +65,7 @@ def test_the_bundled_model_is_small(bundled):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda h, t: h.update(version=2), "newer ReFormer"),
+        (lambda h, t: h.update(version=3), "newer ReFormer"),
         (lambda h, t: h.update(kind="checkpoint"), "not a ReFormer model"),
         (lambda h, t: h.update(window=10**9), "128 to 4096"),
         (lambda h, t: h.update(classes=["a", "a"]), "class names"),
@@ -112,7 +112,7 @@ def test_the_largest_claimed_size_is_refused_under_a_memory_and_time_cap(default
     sizes = {"layers": 64, "width": 2048, "heads": 2048, "span": 4096}  # 15 GB
     edit(path, lambda header, _: header["prior"]["config"].update(sizes))
     script = """
-import resource, sys, reformer.model_file
+import resource, sys, reformer.model
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**30,) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))

@@ -6,8 +6,8 @@ import torch
 
 import reformer
 from reformer import Signals, make_dataset, sample_batch, sample_signals
+from reformer.dsp.cyclic_prefix import find_cyclic_prefix
 from reformer.evaluation import radio
-from reformer.tokenizer.waveform.repeats import find_repeats
 
 QPSK = np.exp(0.5j * np.pi * (np.arange(4) + 0.5))
 
@@ -61,7 +61,10 @@ def test_ofdm_that_fills_the_band_has_its_prefix_and_meets_the_snr():
 def test_chirps_that_match_by_chance_are_given_no_cyclic_prefix():
     shifts = np.random.default_rng(0).random((20, 4, 1))
     frequencies = ((np.arange(256) / 256 + shifts) % 1 - 0.5).reshape(20, -1) / 2
-    assert find_repeats(torch.from_numpy(received(np.exp(2j * np.pi * frequencies.cumsum(1)), 20).iq)) is None
+    assert (
+        find_cyclic_prefix(torch.from_numpy(received(np.exp(2j * np.pi * frequencies.cumsum(1)), 20).iq))
+        is None
+    )
 
 
 def test_a_band_limited_waveform_does_not_spill():

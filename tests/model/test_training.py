@@ -9,9 +9,9 @@ import torch
 
 import reformer
 from reformer import Signals, make_dataset, sample_batch, sample_signals
+from reformer.codecs.vqvae.quantizers import QUANTIZERS, Quantizer
 from reformer.evaluation.evm import evm_db, points_of
 from reformer.prior.transformer import PROMPT, Prior, PriorConfig
-from reformer.tokenizer.quantizers import QUANTIZERS, Quantizer
 from reformer.training import loop
 from reformer_kernels import native, reference
 from reformer_kernels.weights import Draw
@@ -31,7 +31,7 @@ def test_paper_nano_has_the_papers_sizes():
     data = make_dataset(n=2, seed=0)
     model = train(data, "paper-nano", steps=1)
     assert reformer.encode(model, data).ids.shape == (12, 512)
-    assert model.tokenizer.quantizer.codebook.shape == (128, 64)
+    assert model.tokenizer.parts[0].codec.network.quantizer.codebook.shape == (128, 64)
     assert model.prior.head.equal(model.prior.embed)
     assert sum(p.numel() for p in model.prior.parameters()) - model.prior.head.numel() == pytest.approx(
         36e3, rel=0.03
@@ -120,7 +120,7 @@ def test_a_run_resumed_after_ctrl_c_ends_with_the_same_model(short_set, tmp_path
 def test_a_checkpoint_belongs_to_the_model_that_was_fine_tuned(short_set, tmp_path, monkeypatch):
     monkeypatch.setattr("reformer.training.run.CHECKPOINT_SECONDS", 0)
     first, second = (train(short_set, seed=seed, quantizer="nearest") for seed in (0, 1))
-    assert not train(short_set, init=first, checkpoint=tmp_path / "run").tokenizer.classes[0].codec.stochastic
+    assert not train(short_set, init=first, checkpoint=tmp_path / "run").tokenizer.parts[0].codec.stochastic
     with pytest.raises(ValueError, match="other data or settings"):
         train(short_set, init=second, checkpoint=tmp_path / "run")
 

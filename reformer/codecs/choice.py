@@ -1,0 +1,160 @@
+"""Let the codecs compete for a class's windows: the briefest description of held-out samples wins."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from reformer.codecs.base import Candidate, Setup
+from reformer.codecs.kinds import kinds
+from reformer.codecs.registry import BLIND, CODECS, FALLBACK
+from reformer.codecs.selection import LEAST_SHARE, select
+from reformer.dsp.phasors import normalised, rms
+from reformer.dsp.prediction import stationary_nats
+
+# Windows are judged under white noise this far down. Without it, the score of a clean or sharply filtered
+# signal would be decided by its empty bands.
+DITHER = 10 ** (-36 / 20)
+FIT_SAMPLES, JUDGED_SAMPLES = 1 << 14, 1 << 16  # of one kind of window
+LEAST_FITTED, LEAST_JUDGED = 8, 32  # windows, however long
+HELD_SHARE = 0.2  # of the windows, beyond LEAST_FITTED, that no candidate is fitted on
+TRIAL_ROUNDS = 4  # of the fallback's fit: 16 codes tell pulses from gaps, and one tone from another
+SLACK = 0.02  # nats a sample by which two sound descriptions of a window can differ
+EXPLAINED_SHARE = 0.4  # a codec that explains this much of a kind takes it all: the rest failed to lock
+CLEAR_LEAD = 0.15  # nats a sample: by this much, a codec takes even a minority of the windows
+OFFERING_CLASSES, MOST_OFFERS = 32, 3
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Windows of one kind, and the codec that won them."""
+
+    codec: Candidate
+    rows: Tensor
+    share: float  # of the class
+
+
+def dithered(x: Tensor, generator: torch.Generator) -> Tensor:
+    return x + DITHER * rms(x)[:, None] * torch.randn(x.shape, dtype=x.dtype, generator=generator)
+
+
+def offers(classes: list[Tensor]) -> list[float]:
+    """The symbol periods that most of a set's classes show, from a few windows of each."""
+    found = [
+        period
+        for x in classes
+        for package in CODECS.values()
+        if hasattr(package, "periods")
+        for period in package.periods(normalised(x[: max(LEAST_FITTED, FIT_SAMPLES // x.shape[1])]))
+    ]
+    periods, common = torch.tensor(found), []
+    while len(periods) and len(common) < MOST_OFFERS:
+        symbols = classes[0].shape[1] / periods
+        near = (symbols[:, None] - symbols).abs() < 0.5  # in a window
+        members = near[near.sum(1).argmax()]
+        common.append(float(periods[members].quantile(0.5)))
+        periods = periods[~members]
+    return common
+
+
+def choose(x: Tensor, wanted: str, setup: Setup) -> list[Choice] | str:
+    """The codecs of one class's windows, which come in random order, or why the `wanted` one does not fit."""
+    setup = replace(setup, insist=wanted != "auto")
+    rivals = [kind for kind in BLIND if kind != FALLBACK and wanted in ("auto", kind)]
+    winners: list[Candidate] = []
+    won: list[tuple[Candidate | None, Tensor, float]] = []
+    refusals: dict[str, str] = {}
+    for rows in kinds(x):
+        judged = rows[: max(LEAST_JUDGED, JUDGED_SAMPLES // x.shape[1])]
+        contest = _Contest(dithered(normalised(x[judged]), setup.generator), setup)
+        shares = contest.run(rivals, winners)
+        refusals = contest.refusals | refusals
+        for codec, mask in shares:
+            own = rows if len(shares) == 1 else judged[mask]
+            won.append((codec, own, len(rows) / len(x) * float(mask.float().mean())))
+            if codec is not None and all(codec is not other for other in winners):
+                winners.append(codec)
+    if rivals and setup.insist and not winners:
+        return refusals[wanted]
+
+    refined = {}
+    for codec in winners:
+        refined[id(codec)] = codec.refined(
+            x[torch.cat([w[1] for w in won if w[0] is codec]).sort().values], setup
+        )
+    choices = [
+        Choice(refined[id(codec)] if codec else CODECS[FALLBACK].fit(x[rows], setup)[0], rows, share)
+        for codec, rows, share in won
+    ]
+    return sorted(choices, key=lambda choice: -choice.share)
+
+
+class _Contest:
+    """The candidates for windows of one kind, with the nats that each needs for each window."""
+
+    def __init__(self, x: Tensor, setup: Setup) -> None:
+        self.x, self.setup = x, setup
+        self.candidates: list[Candidate] = []
+        self.nats: list[Tensor] = []
+        self.refusals: dict[str, str] = {}
+
+    def run(self, rivals: list[str], known: list[Candidate]) -> list[tuple[Candidate | None, Tensor]]:
+        """Each winner with the mask of its windows. None stands for the fallback."""
+        count, length = self.x.shape
+        everything = torch.ones(count, dtype=torch.bool)
+        for codec in known:
+            self._enter(codec, everything.nonzero()[:0, 0])
+        self._invite(rivals, everything)
+        if not self.candidates:
+            return [(None, everything)]
+        baseline = self._baseline()
+        chosen, places, lead = self._select(baseline, len(known))
+        # What the winners leave may be another signal, which they hid from the first search.
+        if (lead > 0).any() and (lead <= 0).sum() >= max(2, 2 * LEAST_SHARE * count):
+            self._invite(rivals, lead <= 0)
+            chosen, places, lead = self._select(baseline, len(known))
+
+        taken = everything
+        insisted = self.setup.insist and not known
+        if (lead > 0).float().mean() < EXPLAINED_SHARE and not insisted:
+            taken = lead > CLEAR_LEAD * length
+            taken = taken & (taken.sum() >= max(3, LEAST_SHARE * count))
+        shares: list[tuple[Candidate | None, Tensor]] = [(None, ~taken)]
+        shares += [(self.candidates[index], taken & (places == i)) for i, index in enumerate(chosen)]
+        return [(codec, mask) for codec, mask in shares if mask.any()]
+
+    def _invite(self, rivals: list[str], windows: Tensor) -> None:
+        rows = windows.nonzero()[:, 0]
+        most = min(round((1 - HELD_SHARE) * len(rows)), FIT_SAMPLES // self.x.shape[1])
+        rows = rows[: max(LEAST_FITTED, most)]
+        for kind in rivals:
+            found = CODECS[kind].fit(self.x[rows], self.setup)
+            if isinstance(found, str):
+                self.refusals.setdefault(kind, found)
+                continue
+            for codec in found:
+                self._enter(codec, rows)
+
+    def _enter(self, codec: Candidate, fitted: Tensor) -> None:
+        """The windows that it was `fitted` on flatter it by a nat a parameter (Akaike), which they pay back."""
+        nats = codec.nats(self.x) * self.x.shape[1]
+        nats[fitted] += codec.parameters / max(len(fitted), 1)
+        self.candidates.append(codec)
+        self.nats.append(nats)
+
+    def _select(self, baseline: Tensor, known: int) -> tuple[list[int], Tensor, Tensor]:
+        """The winners, each window's place among them, and its lead over the baseline in nats."""
+        price = math.log(self.x.numel()) / 2  # of a parameter, by the Bayesian information criterion
+        charges = torch.tensor([price * codec.parameters for codec in self.candidates])
+        charges[:known] = 0
+        nats = torch.stack(self.nats)
+        chosen, places = select(nats, charges, baseline, SLACK * self.x.shape[1] + price)
+        return chosen, places, baseline - nats[chosen].gather(0, places[None])[0]
+
+    def _baseline(self) -> Tensor:
+        """(N,): the nats with no symbols. The fallback is fitted on one half of each window, for the other."""
+        trial, halves = replace(self.setup, rounds=TRIAL_ROUNDS, effort=0), self.x.chunk(2, 1)
+        fits = [CODECS[FALLBACK].fit(half, trial)[0] for half in halves]
+        held_out = (fits[0].nats(halves[1]) + fits[1].nats(halves[0])) / 2
+        return torch.minimum(held_out, stationary_nats(self.x)) * self.x.shape[1]

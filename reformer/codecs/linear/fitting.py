@@ -1,0 +1,147 @@
+"""Fit linear codecs: constellations compete on their evidence, and the winners are refined."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from reformer.channel.state import Channel
+from reformer.codecs.base import Setup
+from reformer.codecs.linear.acquisition import acquire, derotated, lock
+from reformer.codecs.linear.align import align
+from reformer.codecs.linear.codec import LinearCodec
+from reformer.codecs.linear.front_ends import front_ends
+from reformer.codecs.linear.refinement import refine
+from reformer.codecs.selection import select
+from reformer.codecs.symbols.constellation import GRIDS, fit_constellation
+from reformer.dsp.carrier import find_carriers
+from reformer.dsp.phasors import normalised, power
+from reformer.dsp.spectrum import is_clear
+
+TRIAL_SYMBOLS = 3000  # that a constellation of any shape is fitted on
+LEAST_VARIANCES = (2e-3, 2e-4)  # around the codes, by round
+# Variances beyond the white noise's that a regular constellation is tried with: coloured noise, and errors of
+# the channel that tracking will remove. The charge keeps a coarse one from standing in for a dense one.
+EXCESSES, EXCESS_CHARGE = (2e-3, 0.01, 0.04), 8
+UNLOCKED_ORDER = 32  # with no carrier phase to be found, the constellation is fitted as rings
+LIKELY_OFFSET = 0.05  # cycles a symbol: a carrier much further from the band's centre is a rotation instead
+GAUSSIAN_KURTOSIS, GAUSSIAN_SQUARE = 1.85, 0.3  # E|z|^4 above and |E z^2| below which symbols are noise
+SLACK = 0.1  # nats a symbol by which two sound constellations can differ on a window
+WORTH_REFINING = 0.7  # of the best front end's evidence
+
+
+class Trial(NamedTuple):
+    codec: LinearCodec
+    evidence: Tensor  # (N,) nats by which it explains each window's symbols better than Gaussian ones
+    charge: float  # nats for what was fitted
+
+    @property
+    def worth(self) -> float:
+        """Windows that it fails on count as lost, not against it."""
+        return float(self.evidence.clamp(min=-EXCESS_CHARGE).sum()) - self.charge
+
+
+def fit(x: Tensor, setup: Setup) -> list[LinearCodec] | str:
+    x = normalised(x)
+    x = x[is_clear(x)]
+    if not (fronts := front_ends(x, setup)):
+        return "no symbol clock shows"
+    if not (contests := [trials for codec in fronts if (trials := _trials(codec, x, setup))]):
+        return "its symbols are Gaussian"
+    bests = [max(trial.worth for trial in trials) for trials in contests]
+    found = []
+    for trials, best in zip(contests, bests, strict=True):
+        if best == max(bests) or (
+            best > WORTH_REFINING * max(bests) and not _outdone(trials, contests, bests)
+        ):
+            for trial, rows in _winners(trials, x.shape[1]):
+                found.append(refine(trial.codec, x[rows], LEAST_VARIANCES, setup.seed())[0])
+    return found
+
+
+def _outdone(trials: list[Trial], contests: list[list[Trial]], bests: list[float]) -> bool:
+    """Whether the best front end has the same pulse, so that their evidence compares as it stands."""
+    best = contests[bests.index(max(bests))][0].codec
+    return (best.pulse, best.offset) == (trials[0].codec.pulse, trials[0].codec.offset)
+
+
+def _winners(trials: list[Trial], length: int) -> list[tuple[Trial, Tensor]]:
+    """Trials to refine, with their windows. A fitted shape may only be the channel's, so a regular one runs too."""
+    slack = SLACK * length / trials[0].codec.pulse.period + EXCESS_CHARGE
+
+    def among(some: list[Trial]) -> list[tuple[Trial, Tensor]]:
+        nats, charges = -torch.stack([t.evidence for t in some]), torch.tensor([t.charge for t in some])
+        chosen, places = select(nats, charges, torch.zeros(nats.shape[1]), slack)
+        return [(some[index], places == place) for place, index in enumerate(chosen)]
+
+    winners, regular = among(trials), [trial for trial in trials if trial.codec.constellation.regular]
+    if regular and not all(trial.codec.constellation.regular for trial, _ in winners):
+        winners = [pair for pair in winners if not pair[0].codec.constellation.regular] + among(regular)
+    return winners
+
+
+def _trials(codec: LinearCodec, x: Tensor, setup: Setup) -> list[Trial]:
+    """`codec` with each constellation that its symbols may have."""
+    (z, channel), length = acquire(codec, x), x.shape[1]
+    inside, period, short = codec.trusted(length), codec.pulse.period, codec.is_short(length)
+    variance, grids, shapes = channel.noise / period, [], []
+    if codec.offset:
+        grids = [replace(codec, constellation=grid) for grid in GRIDS if grid.order == 4]
+        return [_trial(each, z, channel, length) for each in grids if not _is_gaussian(z[:, inside])]
+
+    carriers = find_carriers(z[:, inside], codec.search_range * period, setup.generator)
+    for order in carriers or ([] if codec.is_exact(length) else [UNLOCKED_ORDER]):
+        aligned = derotated(z, channel, period, order, inside.start, *carriers[order])[0] if carriers else z
+        if not _is_gaussian(aligned[:, inside]):  # as when OFDM's prefix makes the ripple
+            shape = fit_constellation(aligned[:, inside], variance, order, LEAST_VARIANCES[0], TRIAL_SYMBOLS)
+            shapes.append(replace(codec, constellation=shape, locks=bool(carriers)))
+    if codec.is_exact(length) or not _is_gaussian(z[:, inside]):
+        for grid in GRIDS:
+            if short or grid.order in carriers:
+                grids.append(replace(codec, constellation=grid))
+            if len(grid.codes) == grid.order < 16 and (short or 2 * grid.order in carriers):
+                grids.append(replace(codec, constellation=grid, rotation=1 / (2 * grid.order)))
+    return [_trial(each, z, channel, length) for each in grids + shapes]
+
+
+def _trial(codec: LinearCodec, z: Tensor, channel: Channel, length: int) -> Trial:
+    inside, period, constellation = codec.trusted(length), codec.pulse.period, codec.constellation
+    variance, count = channel.noise / period, inside.stop - inside.start
+    excesses = EXCESSES if constellation.regular else (constellation.excess_variance,)
+    books = [replace(constellation, excess_variance=excess) for excess in excesses]
+    if codec.is_short(length) and codec.locks and not codec.offset:
+        books = books[:2]
+        symbols = normalised((z * codec.rotations(z.shape[1]).conj())[:, inside])
+        typical = float(variance.median())
+        alignments = [
+            align(symbols * math.sqrt(1 + typical), book, typical, codec.search_range * period)
+            for book in books
+        ]
+        evidences = [each.evidence + count * (1 + math.log(1 + typical)) for each in alignments]
+        offset = alignments[0].offset
+    else:
+        symbols, locked = lock(replace(codec, constellation=books[0]), z, channel, length)
+        evidences = constellation.evidence(symbols[:, inside], variance, excesses)
+        offset = (locked.frequency - channel.frequency) * period
+        searched = min(codec.search_range * period * constellation.order, 0.5) * count
+        evidences = [each - math.log(2 + 4 * searched) * codec.locks for each in evidences]
+    fitted = constellation.cost(min(len(z) * count, TRIAL_SYMBOLS))
+    return max(
+        (
+            Trial(
+                replace(codec, constellation=book),
+                evidence - (offset / LIKELY_OFFSET).square().clamp(max=EXCESS_CHARGE) / 2,
+                fitted + EXCESS_CHARGE * (i > 0),
+            )
+            for i, (book, evidence) in enumerate(zip(books, evidences, strict=True))
+        ),
+        key=lambda trial: trial.worth,
+    )
+
+
+def _is_gaussian(z: Tensor) -> bool:
+    z = normalised(z - z.mean())
+    squares = z.square().mean(1).abs().median()
+    return bool(power(z).square().mean(1).median() > GAUSSIAN_KURTOSIS and squares < GAUSSIAN_SQUARE)

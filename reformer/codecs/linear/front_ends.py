@@ -1,0 +1,119 @@
+"""What can be found before the constellation is known: carrier, symbol rate, pulse and multipath."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from reformer.codecs.base import Setup
+from reformer.codecs.linear.acquisition import acquire, levels
+from reformer.codecs.linear.codec import LinearCodec
+from reformer.codecs.linear.modem import FEW_SYMBOLS, SHORT_ECHOES
+from reformer.codecs.linear.short_windows import polish
+from reformer.codecs.symbols.constellation import UNKNOWN
+from reformer.dsp.equalisers import neighbour_correlation
+from reformer.dsp.phasors import power
+from reformer.dsp.pulses import MIN_PERIOD, TAPS, Path, Pulse
+from reformer.dsp.spectrum import bandwidth, carrier_spread
+from reformer.dsp.statistics import steady_image
+from reformer.dsp.symbol_rate import MIN_SYMBOLS, SURE, Line, distinct, envelope_lines, offset_lines, snap
+
+LINES = 3  # candidates for the rate
+POLISHED_WINDOWS = 8
+ROAMING = 3  # times the error of their estimate, by which windows' centres differ if each has its own
+FADING_SHIFT = 0.12  # symbol rates: the most that multipath alone moves a band's apparent centre
+BANDWIDTHS = (0.45, 3.0)  # in symbol rates: what a signal that fills its band can measure, noise aside
+MOST_CORRELATION = 0.5  # of neighbouring symbols: with more, the line is not a symbol clock
+MISSHAPEN = 0.02  # of the power, that lies outside what the pulse can make
+ECHOING = 0.005  # the squared correlation of neighbours, beyond chance, that multipath gives
+
+
+def periods(x: Tensor) -> list[float]:
+    centre, _ = _carrier(x)
+    return [pulse.period for pulse in _pulses(x, centre, ())[:1]]
+
+
+def front_ends(x: Tensor, setup: Setup) -> list[LinearCodec]:
+    """Codecs, as yet with no constellation, that may turn windows of power 1 into symbols."""
+    centre, search_range = _carrier(x)
+    image = steady_image(x)
+    blank = LinearCodec(Pulse(2, 1), UNKNOWN, centre, search_range, setup.stochastic)
+    blank = blank if image is None else replace(blank, rx_image=image)
+    found = [
+        codec
+        for pulse in _pulses(x, centre, setup.offers)
+        for codec in _receivers(replace(blank, pulse=pulse), x)
+    ]
+    y = levels(x, centre).undo(x)
+    for line in offset_lines(y, 1):
+        if line.surprise > SURE / 2:
+            found.append(replace(blank, pulse=Pulse(snap(line.period, x.shape[1], 0.1), 0.35), offset=True))
+    return found
+
+
+def _carrier(x: Tensor) -> tuple[float | None, float]:
+    """The windows' centre frequency, or None if each has its own, and how far from there to search."""
+    centre, error, spread = carrier_spread(x)
+    roams = spread > ROAMING * error and spread > ROAMING / x.shape[1]
+    return None if roams else centre, 4 * (error if roams else max(error, spread)) + 0.5 / x.shape[1]
+
+
+def _pulses(x: Tensor, centre: float | None, offers: Sequence[float]) -> list[Pulse]:
+    """Long windows show their rate by a sure line. Short ones cannot, so their likeliest candidate counts."""
+    channel, length = levels(x, centre), x.shape[1]
+    y = channel.undo(x)
+    own = envelope_lines(y, LINES)
+    offered = [Line(period, 0) for period in offers if MIN_PERIOD <= period <= length / MIN_SYMBOLS]
+    sure = [line for line in own if line.surprise > SURE]
+    long = [line for line in sure[:2] or offered if length / line.period > FEW_SYMBOLS]
+    pulses = [_best_shape(y, snap(line.period, length, 0.1)) for line in long]
+
+    width = (
+        float(bandwidth(x).quantile(0.25))
+        * (1 - float((channel.noise / (1 + channel.noise)).quantile(0.25))) ** 2
+    )
+    short = [
+        line
+        for line in distinct(offered + own, length)
+        if length / line.period <= FEW_SYMBOLS
+        and (line in sure or (not sure and BANDWIDTHS[0] < width * line.period < BANDWIDTHS[1]))
+    ]
+    some = slice(POLISHED_WINDOWS)
+    starts = [Pulse(line.period, 0.35) for line in short]
+    starts += [pulse for line in short if line in sure and (pulse := _best_shape(y, line.period)).square]
+    polished = [polish(x[some], pulse, channel[some]) for pulse in starts]
+    return [min(polished, key=lambda pair: pair[1])[0], *pulses] if polished else pulses
+
+
+def _best_shape(y: Tensor, period: float) -> Pulse:
+    """The pulse whose matched filter captures the most power."""
+    path, quiet = Path(Pulse(period, 0.35).timing(y)), torch.zeros(len(y))
+    smooth = [Pulse(period, i / 20) for i in range(2, 21, 2) if 1 + i / 20 < period + 0.11]
+    return max(
+        [*smooth, Pulse(period, 0, square=True)], key=lambda p: float(power(p.match(y, path, quiet)[0]).sum())
+    )
+
+
+def _receivers(codec: LinearCodec, x: Tensor) -> list[LinearCodec]:
+    """`codec` as it is or, where the symbols run together, with and without a blind equaliser."""
+    (count, length), pulse = x.shape, codec.pulse
+    if codec.is_exact(length):
+        codec = replace(codec, multipath_terms=SHORT_ECHOES)
+    z, channel = acquire(codec, x)
+    inside = z[:, codec.trusted(length)]
+    neighbours = neighbour_correlation(inside)
+    if neighbours.mean(0).abs().max() > MOST_CORRELATION + 1 / math.sqrt(count * 8):
+        return []
+    if codec.is_exact(length):
+        return [codec]
+    beside = power(channel.undo(x) - pulse.shape(z, channel.path, length))[:, codec.interior(length)].mean(1)
+    misshapen = (beside - channel.noise * (1 + 10 / math.sqrt(length))).quantile(0.75) > MISSHAPEN
+    echoing = power(neighbours).mean() > ECHOING + (2.5 + 4 / math.sqrt(count)) / inside.shape[1]
+    if not (misshapen or echoing):
+        return [codec]
+    centre, _, spread = carrier_spread(x)
+    roams = spread > FADING_SHIFT / pulse.period
+    codec = replace(codec, centre=None if roams else centre, search_range=0.5, multipath_terms=TAPS)
+    return [codec, replace(codec, equalises=True)]

@@ -1,0 +1,177 @@
+"""Improve what all windows share, from what the receiver leaves of them."""
+
+import math
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from reformer.channel.state import Channel
+from reformer.codecs.linear.modem import SHORT_ECHOES, Modem
+from reformer.codecs.linear.receiver import BENT, MOST_TIMING_STEP, USUAL, Reception
+from reformer.codecs.symbols.constellation import fit_constellation
+from reformer.codecs.symbols.residual import DEVIATIONS, NEGLIGIBLE, is_significant, locked, weighted_step
+from reformer.dsp.phasors import phasor, power
+from reformer.dsp.pulses import MAX_PERIOD, MIN_PERIOD, NUDGE, TAPS
+from reformer.dsp.statistics import is_uniform, regress
+from reformer.dsp.symbol_rate import snap
+
+M = TypeVar("M", bound=Modem)
+
+AMPLE_SYMBOLS = 600  # with fewer, those at the windows' edges are used too
+LEAST_SLIP = 0.005  # symbols over a window: a period this near a whole number is that number
+RESCUE_WINDOWS = 8  # enough to say where most carriers are
+
+
+def refine(modem: M, x: Tensor, least_variances: tuple[float, ...], seed: int) -> tuple[M, Channel]:
+    """A round for each of the falling `least_variances`: early errors in the channel must not become codes."""
+    r = Reception(modem, x, seed)
+    for i, least_variance in enumerate(least_variances):
+        r.track(None if i < 2 else 3)
+        sure = locked(x, r.channel)
+        _reshape(r, sure)
+        if i < 2:
+            _choose_impairments(r, sure)
+            r.track(2)
+        _refit_constellation(r, sure, least_variance)
+        if i == 0 and (narrow := _narrowed(r.modem, r.channel, x.shape[1])):
+            wide, r = r.modem, Reception(narrow, x, seed)
+            r.modem = wide
+    return r.modem, r.channel  # type: ignore[return-value]
+
+
+def _narrowed(modem: Modem, channel: Channel, length: int) -> Modem | None:
+    """Knowing where most carriers are rescues the weak ones. None if there is none to rescue."""
+    if not modem.locks or modem.centre is None or len(channel) < RESCUE_WINDOWS:
+        return None
+    middle = channel.frequency.median()
+    near = 5 * float((channel.frequency - middle).abs().median()) + 0.5 / length
+    far = (channel.frequency - middle).abs().max() > near
+    return replace(modem, centre=float(middle), search_range=near) if far else None
+
+
+def _reshape(r: Reception, sure: Tensor) -> None:
+    """Move the symbol period and the roll-off towards what the residual asks."""
+    pulse, length, noise = r.modem.pulse, r.length, r.channel.noise[sure]
+    slip, error = weighted_step((r.time * r.slope())[sure], r.residual[sure], noise)
+    old = pulse.exact_period(length)
+    clocks = r.channel.clock[sure]
+    faster = float(clocks.mean()) - max(-MOST_TIMING_STEP, min(slip, MOST_TIMING_STEP)) * old / length
+    error += float(clocks.std(correction=0)) * length / old / math.sqrt(len(clocks))
+    period = snap(min(max(old / (1 + faster), MIN_PERIOD), MAX_PERIOD), length, 4 * error + LEAST_SLIP)
+    wider = r.modelled(modem=replace(r.modem, pulse=pulse.widened(NUDGE)))[:, r.interior] - r.signal
+    widening = weighted_step(wider[sure] / NUDGE, r.residual[sure], noise)[0]
+    new = replace(pulse.widened(widening), period=period)
+    if new.count(length) != pulse.count(length):  # the symbols' places stay, but their count does not
+        r.values = torch.nn.functional.pad(r.values, (0, new.count(length) - pulse.count(length)))
+    r.modem, slower = replace(r.modem, pulse=new), new.exact_period(length) / old - 1
+    if r.modem.clock_error:
+        r.channel = r.channel.plus(clock=torch.tensor(slower))
+    else:  # the window's middle stays where it is
+        r.channel = r.channel.plus(timing=torch.tensor(-slower * length / old / 2))
+    r.estimate()
+    r.decide()
+
+
+def _choose_impairments(r: Reception, sure: Tensor) -> None:
+    """Model each impairment that explains more than chance would."""
+    modem, samples = r.modem, r.residual.shape[1]
+    unit = (r.noise_in_band / samples)[sure]
+
+    def left(*columns: Tensor, prior: float = BENT) -> Tensor:
+        basis = torch.cat([c if c.ndim == 3 else c[:, None] for c in (r.signal, *columns)], 1)
+        return r.solve(basis, torch.tensor(prior))[1][sure]
+
+    taps = r.echoes(TAPS)
+    if (shared := _shared_taps(r, taps, sure)) is not None:
+        old = 0 if modem.pulse.taps is None else modem.pulse.taps
+        modem = replace(modem, pulse=replace(modem.pulse, taps=old + shared))
+        r.residual = r.residual - shared @ taps
+    plain, short = left(), left(r.echoes(SHORT_ECHOES))
+    terms = modem.multipath_terms
+    if not terms and is_significant(plain, short, unit, 2 * SHORT_ECHOES):
+        terms = SHORT_ECHOES
+    if not modem.is_exact(r.length) and is_significant(short, left(taps, prior=USUAL), unit, 2 * TAPS):
+        terms = TAPS
+    modem = replace(modem, multipath_terms=terms)
+
+    if not modem.is_exact(r.length):
+        clock = modem.clock_error or is_significant(plain, left(r.time * r.slope()), unit, 2)
+        phase_noise = r.phase_track().rows(sure).common_step() * modem.locks
+        modem = replace(modem, clock_error=clock, phase_noise=phase_noise, compression=_compression(r, sure))
+        if not modem.compression or not r.modem.compression:
+            r.channel = replace(r.channel, compression=torch.full((len(r.x),), modem.compression))
+    r.modem = modem
+    _place_imbalance(r, plain.mean() / samples)
+
+
+def _shared_taps(r: Reception, taps: Tensor, sure: Tensor) -> Tensor | None:
+    """The change of pulse that all windows ask for, if it pays for its taps by the Bayesian criterion."""
+    weights = (r.noise_in_band[sure] + NEGLIGIBLE).rsqrt()[:, None]
+    columns, residual = (
+        (taps[sure] * weights[..., None]).transpose(0, 1).flatten(1),
+        (r.residual[sure] * weights).flatten(),
+    )
+    found = regress(columns[None], residual[None], torch.tensor(1 / USUAL))[0]
+    gains = power(residual) - power(residual - found @ columns)
+    typical = gains.view(len(weights), -1).sum(1).median() * len(weights)  # one window's multipath is its own
+    pays = typical > TAPS * math.log(residual.numel()) and power(found).sum() > NEGLIGIBLE
+    return found if pays and len(weights) > 2 else None
+
+
+def _compression(r: Reception, sure: Tensor) -> float:
+    """The amplifier's usual compression, or 0 if peaks are no weaker than chance would make them."""
+    found = r.solve(torch.stack([r.compressed(), r.signal], 1), torch.tensor(BENT))[0][:, 0].real
+    found = (r.channel.compression + found)[sure]
+    mean, error = float(found.mean()), float(found.std(correction=0)) / math.sqrt(len(found))
+    effect = mean**2 * float(power(r.compressed()).mean())
+    return min(mean, BENT) if len(found) > 2 and mean > DEVIATIONS * error and effect > NEGLIGIBLE else 0.0
+
+
+def _place_imbalance(r: Reception, error: Tensor) -> None:
+    """Put the I/Q imbalance in the transmitter if it is steadier there. `error` is its estimate's variance."""
+    if r.modem.tx_imbalance or r.modem.constellation.order != 4 or r.modem.offset:
+        return
+    r.residual = r.residual + r.channel.rx_image[:, None] * r.image(False)
+    rx, tx = (
+        r.solve(torch.stack([r.image(transmitter), r.signal], 1), torch.tensor(USUAL))[0][:, 0]
+        for transmitter in (False, True)
+    )
+    # Symbols are known only up to a quarter turn, which flips the sign of the transmitter's image.
+    steady = tx.square().mean().abs() - DEVIATIONS * power(tx).std(correction=0) / math.sqrt(len(tx))
+    if steady > max(1.5 * float(power(rx.mean())), DEVIATIONS * float(error), NEGLIGIBLE / 10):
+        r.channel = replace(r.channel, rx_image=0 * rx, tx_image=tx)
+        r.modem = replace(r.modem, tx_imbalance=True, rx_image=0 * r.modem.rx_image)
+    r.decide()
+
+
+def _refit_constellation(r: Reception, sure: Tensor, least_variance: float) -> None:
+    modem, inside = r.modem, r.modem.pulse.inside(r.length, 3)
+    if int(sure.sum()) * (inside.stop - inside.start) < AMPLE_SYMBOLS:
+        inside = modem.trusted(r.length)
+    z, variance, old = r.z[sure, inside], r.variance[sure], modem.constellation
+    if old.regular:
+        constellation = old.with_excess(z, variance, least_variance)
+    else:
+        constellation = fit_constellation(z, variance, old.order, least_variance)
+    r.modem = replace(modem, constellation=constellation)
+    r.decide()
+
+
+def upright(modem: M, channel: Channel) -> M:
+    """Give the codes power 1, and turn them so that phase 0 means the data's own orientation.
+
+    Where the data has none, it means the textbook one: a square stands on its side, and any other
+    constellation has points on the I axis.
+    """
+    constellation, order = modem.constellation, modem.constellation.order
+    cycles = channel.phase * (order / (2 * math.pi))
+    if is_uniform(cycles, 1):
+        line = (constellation.weights * constellation.codes.to(torch.complex128) ** order).sum()
+        angle = -(-line if order == 4 else line).angle()
+    else:
+        angle = phasor(cycles).mean().angle()
+    size = (constellation.weights * power(constellation.codes)).sum().sqrt().clamp(min=1e-3)
+    turn = 1 if modem.offset else phasor(angle / (2 * math.pi * order))  # its I and Q are not interchangeable
+    return replace(modem, constellation=replace(constellation, codes=constellation.codes * turn / size))

@@ -1,0 +1,97 @@
+"""`Part`: one kind of window in a class, with its codec and all that happens between that and the samples."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from reformer.channel.pool import Pool
+from reformer.channel.prompt import Prompt
+from reformer.channel.receiver import Receiver
+from reformer.codecs.base import Codec, Encoded
+from reformer.codecs.kinds import LEAST_STEPS
+from reformer.dsp.phasors import power
+from reformer.dsp.spectrum import CLEANEST, are_shares, filtered, noise_ratio, shaped
+from reformer_kernels.random import complex_normal, derive
+
+SAMPLES_AT_ONCE = 1 << 17
+NOISE_SLACK = 1.2  # how far a waveform's own noise may exceed what was asked: 0.8 dB
+_DETAIL, _NOISE, _OSCILLATOR = 1, 2, 3  # streams of a fake's key
+
+
+@dataclass(frozen=True)
+class Part:
+    label: int
+    codec: Codec
+    pool: Pool
+    share: float = 1.0  # of the class's windows
+    receiver: Receiver = field(default_factory=Receiver)
+    colour: Tensor = field(default_factory=lambda: torch.ones(1))  # the spectrum of `Channel.noise`
+    passband: Tensor | None = None  # the receiver's filter around the carrier, as shares of power
+    least_noise: float = CLEANEST  # the cleanest that fakes can be, as noise power over signal power
+    scale: float = 1.0  # windows are divided by this for the codec
+    looks: Tensor | None = None  # (2, F): the mean and deviation of its windows' `kinds.features`
+
+    def __post_init__(self) -> None:
+        filters = are_shares(self.colour) and (self.passband is None or are_shares(self.passband))
+        if not (filters and self.least_noise > 0 and self.share > 0 and self.scale > 0):
+            raise ValueError("a class's noise, share or scale is out of range")
+        if self.pool.levels and self.pool.levels.log_chances.shape[1:] != self.codec.weights.shape:
+            raise ValueError("a class's channels do not fit its codebook")
+        if self.pool.settings.keys() != set(self.codec.settings):
+            raise ValueError("a class's channels do not fit its codec")
+        if self.looks is not None and (self.looks.shape != (2, len(LEAST_STEPS)) or self.looks[1].min() <= 0):
+            raise ValueError("a class's features have the wrong shape")
+
+    @property
+    def cleanest_db(self) -> float:
+        return math.floor(-100 * math.log10(self.least_noise)) / 10
+
+    def encode(self, iq: Tensor, seed: int) -> Encoded:
+        batches = (self.receiver.undo(iq) / self.scale).split(max(1, SAMPLES_AT_ONCE // iq.shape[1]))
+        encoded = Encoded.cat([self.codec.encode(batch, seed ^ (i << 16)) for i, batch in enumerate(batches)])
+        return encoded._replace(channel=replace(encoded.channel, gain=encoded.channel.gain * self.scale))
+
+    def encode_prefix(self, iq: Tensor, seed: int) -> Encoded:
+        return self.codec.encode_prefix(self.receiver.undo(iq), seed, self.least_noise)
+
+    def draw(self, tokens: Tensor, keys: Tensor, prompt: Prompt) -> Encoded:
+        """Tokens (N, T) with a channel for each, from its random key."""
+        channel, settings = self.pool.draw(keys, tokens)
+        return Encoded(tokens, prompt.impose(channel, keys), settings)
+
+    def transmit(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None = None) -> Tensor:
+        """The signal (N, length) with no carrier and no noise."""
+        channel = encoded.channel
+        signal = channel.amplified(self.codec.decode(encoded, derive(keys, _DETAIL), length, prefix))
+        if channel.phase_noise.any() or channel.drift.any():
+            anchor = 0 if prefix is None else prefix.shape[1] - 1
+            signal = channel.wandering(signal, derive(keys, _OSCILLATOR), anchor)
+        return signal if self.passband is None else filtered(signal, self.passband)
+
+    def decode(
+        self, encoded: Encoded, keys: Tensor, length: int, window: int, prefix: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Windows and, where that can happen, a mask of those that are noisier than `channel.white`."""
+        device = encoded.tokens.device
+        encoded, keys = encoded.to(device), keys.to(device)
+        channel = encoded.channel
+        start = None if prefix is None else channel.undo(self.receiver.undo(prefix).to(device))
+        signal = self.transmit(encoded, keys, length, start)
+        noise, too_noisy, missing = None, None, channel.white
+        if channel.white.any():
+            if not self.codec.traits.symbols:
+                own = noise_ratio(signal if start is None else signal[:, min(start.shape[1], length - 64) :])
+                too_noisy, missing = own > NOISE_SLACK * missing, (missing - own).clamp(min=0) / (1 + own)
+                if start is None:  # the gain expects all of the signal's power to be signal
+                    signal = signal * (1 + own.minimum(channel.white)).sqrt()[:, None]
+            spread = (missing * power(signal).mean(1)).sqrt()
+            noise = complex_normal(derive(keys, _NOISE), length) * spread[:, None]
+        elif channel.noise.any():
+            noise = complex_normal(derive(keys, _NOISE), length) * channel.noise.sqrt()[:, None]
+            if len(self.colour) > 1:
+                noise = shaped(noise, self.colour)
+        return self.receiver.apply(
+            channel.apply(signal, noise), window if prefix is None else None
+        ), too_noisy

@@ -1,0 +1,33 @@
+"""The codecs by name. Each package gives its `LAYOUT` in a model file and, if it is fitted blind, `fit`.
+
+fit(x, setup) returns candidates for windows (N, L), or the reason why there is none.
+periods(x), where a package has it, returns the symbol periods that it would offer other classes.
+"""
+
+from types import ModuleType
+from typing import Any
+
+from reformer.codecs import linear, vqvae, waveform
+from reformer.codecs.base import Codec
+from reformer.store import Layout, rebuild, stored
+
+CODECS: dict[str, ModuleType] = {
+    "linear": linear,
+    "waveform": waveform,
+    "vqvae": vqvae,
+}
+FALLBACK = "waveform"  # takes any signal, so it is what the others must beat
+BLIND = [kind for kind, package in CODECS.items() if hasattr(package, "fit")]
+
+
+def _restored(kind: str, state: dict[str, Any]) -> Codec:
+    if kind not in CODECS:
+        raise ValueError(f"its codec {kind!r} is not among {', '.join(CODECS)}: a newer ReFormer may have it")
+    return rebuild(CODECS[kind].LAYOUT, state)
+
+
+CODEC = Layout(
+    _restored,
+    {"kind": str, "state": dict},
+    lambda codec: {"kind": codec.kind, "state": stored(CODECS[codec.kind].LAYOUT, codec)},
+)

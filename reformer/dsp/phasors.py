@@ -1,0 +1,65 @@
+"""Power and phase of complex samples. Phases are in cycles, and frequencies in cycles a sample."""
+
+import math
+
+import torch
+from torch import Tensor
+
+SILENT = 1e-18  # an amplitude whose square float32 still holds
+
+
+def power(x: Tensor) -> Tensor:
+    """|x|^2, without the square root that `abs` takes."""
+    return x.real.square() + x.imag.square()
+
+
+def rms(x: Tensor) -> Tensor:
+    return power(x).mean(-1).sqrt().clamp(min=SILENT)
+
+
+def normalised(x: Tensor) -> Tensor:
+    """Each row at a power of 1."""
+    return x / rms(x)[..., None]
+
+
+def phasor(cycles: Tensor) -> Tensor:
+    """exp(2 pi j cycles) in complex64, exact for many cycles if they come in float64."""
+    angle = cycles.frac().float() * (2 * math.pi)
+    return torch.complex(angle.cos(), angle.sin())
+
+
+def tone(phase: Tensor, frequency: Tensor, count: int) -> Tensor:
+    """(N, count): `phasor(phase + frequency k)` from (N,) of each, as products of far fewer sines."""
+    side = math.isqrt(count - 1) + 1
+    near = frequency[:, None] * torch.arange(side, dtype=torch.float64, device=frequency.device)
+    return (phasor(phase[:, None] + side * near)[:, :, None] * phasor(near)[:, None]).flatten(1)[:, :count]
+
+
+def derotate(x: Tensor, frequency: Tensor) -> Tensor:
+    """Windows with each one's `frequency` (N,) moved to 0."""
+    return x * tone(torch.zeros_like(frequency), -frequency, x.shape[1])
+
+
+def phase_of(x: Tensor) -> Tensor:
+    return x.angle() / (2 * math.pi)
+
+
+def unit(x: Tensor) -> Tensor:
+    """x / |x|, and 1 for 0."""
+    return torch.where(x == 0, 1, x.sgn())
+
+
+def wrap(cycles: Tensor) -> Tensor:
+    return cycles - cycles.round()
+
+
+def discriminator(x: Tensor) -> Tensor:
+    """The instantaneous frequency arg(x[n] conj(x[n - 1])) / 2 pi. Sample 0 repeats sample 1."""
+    steps = phase_of(x[..., 1:] * x[..., :-1].conj())
+    return torch.cat([steps[..., :1], steps], -1)
+
+
+def unwrapped(x: Tensor) -> Tensor:
+    """The phase of `x`, with no jumps of a whole cycle."""
+    steps = discriminator(x)
+    return phase_of(x[..., :1]) + steps.cumsum(-1) - steps[..., :1]

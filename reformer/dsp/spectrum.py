@@ -1,0 +1,120 @@
+"""Spectra, and what is read from them: the noise floor and the occupied band."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from reformer.dsp.phasors import normalised, phase_of, phasor, power, rms, wrap
+
+CLEANEST = 1e-5  # the least noise, over the signal's power, that any model is trusted to show
+FLOOR_BANDS = 32  # a guard band must be at least one of these wide to show the floor
+FLOOR_DEVIATIONS = 2.5  # of a band's estimate: one that is higher than the floor by more holds signal
+FLOOR_ROUNDS = 6
+HANN_BINS = 2  # neighbouring bins of a Hann-tapered spectrum that count as one independent value
+FRAME = 32  # samples: short enough that most frames miss the clicks between OFDM symbols
+MOST_NOISE = 100  # over the signal; a weaker signal cannot be told from none
+EDGE_LEVEL = 0.1  # of the spectrum's typical height: fading and data ripple lie above it
+
+
+def spectrum(x: Tensor, smoothing: int = 1) -> Tensor:
+    """Power at each frequency in FFT order, scaled so that its mean is the signal's power."""
+    taper = torch.hann_window(x.shape[-1], device=x.device)
+    density = power(torch.fft.fft(x * taper)) / taper.square().sum()
+    if smoothing == 1:
+        return density
+    wrapped = F.pad(density[:, None], (smoothing // 2, smoothing // 2), "circular")
+    return F.avg_pool1d(wrapped, smoothing | 1, 1)[:, 0]
+
+
+def mean_bands(x: Tensor, count: int) -> Tensor:
+    """(count,): the windows' mean spectrum in equal bands."""
+    return F.adaptive_avg_pool1d(spectrum(x).mean(0, keepdim=True), count)[0]
+
+
+def are_shares(shares: Tensor) -> bool:
+    return shares.dtype == torch.float32 and shares.ndim == 1 and bool((shares >= 0).all() and shares.any())
+
+
+def shaped(spectra: Tensor, shares: Tensor) -> Tensor:
+    """The signals (N, L) of `spectra`, with their power in each of a few equal bands scaled by `shares`."""
+    gains = F.interpolate(shares[None, None], spectra.shape[1], mode="linear")[0].sqrt()
+    return torch.fft.ifft(spectra * gains.to(spectra.device), norm="ortho")
+
+
+def filtered(x: Tensor, shares: Tensor) -> Tensor:
+    """`x` with its power in each band scaled by `shares`.
+
+    Each end is continued by its mirror image in time and phase, x[-n] = conj(x[n]) x[0] / conj(x[0]), which
+    carries a tone on unbroken. The continuation then fades, so that nothing wraps round.
+    """
+    count = min(len(shares), x.shape[1] - 1)
+    fade = torch.hann_window(2 * count, device=x.device)[:count]
+    before = x[:, 1 : count + 1].flip(1).conj() * x[:, :1].sgn().square() * fade
+    after = x[:, -count - 1 : -1].flip(1).conj() * x[:, -1:].sgn().square() * fade.flip(0)
+    return shaped(torch.fft.fft(torch.cat([before, x, after], 1), norm="ortho"), shares)[:, count:-count]
+
+
+def noise_floor(x: Tensor) -> Tensor:
+    """(N,): the power of white noise, as the mean of the bands that cannot be told from the quietest.
+
+    A band of B bins scatters by sqrt(HANN_BINS / B) of its mean. Starting from the lowest band, the estimate
+    takes in all within FLOOR_DEVIATIONS of itself until it settles, so a narrow guard band is enough.
+    """
+    step = max(2, x.shape[1] // (4 * FLOOR_BANDS))
+    bins = max(4, 12 // step) * step
+    bands = F.avg_pool1d(F.pad(spectrum(x)[:, None], (0, bins - step), "circular"), bins, step)[:, 0]
+    floor = bands.amin(1, keepdim=True)
+    for _ in range(FLOOR_ROUNDS):
+        quiet = bands <= floor * (1 + FLOOR_DEVIATIONS * math.sqrt(HANN_BINS / bins))
+        floor = (bands * quiet).sum(1, keepdim=True) / quiet.sum(1, keepdim=True)
+    return floor[:, 0]
+
+
+def noise_ratio(x: Tensor) -> Tensor:
+    """(N,): noise over signal, from whichever is lowest: the quietest frequencies, frames or moments."""
+    frames = x.unfold(1, FRAME, FRAME)
+    # The median of a bin's exponentially distributed power is ln 2 of its mean.
+    typical = spectrum(frames.flatten(0, 1)).view(frames.shape).quantile(0.5, dim=1) / math.log(2)
+    between_clicks = typical.quantile(0.25, dim=1) * (1 + 1 / math.sqrt(frames.shape[1]))
+    pauses = 1.2 * F.adaptive_avg_pool1d(power(x), max(2, x.shape[1] // 64)).quantile(0.1, dim=1)
+    total = rms(x).square()
+    # Where the signal pauses, a quiet band may be the receiver's filter, and says nothing of the noise.
+    floor = noise_floor(x).where(2 * pauses > total, torch.inf)
+    noise = torch.stack([floor, between_clicks, pauses]).amin(0)
+    return noise / torch.maximum(total - noise, noise / MOST_NOISE).clamp(min=1e-36)
+
+
+def is_clear(x: Tensor) -> Tensor:
+    """Mask of the windows within 4 dB of the cleanest quarter's noise, or with under 5% of noise."""
+    noise = noise_floor(normalised(x))
+    return noise <= 2.5 * noise.quantile(0.25) + 0.05
+
+
+def band_centre(x: Tensor, pooled: bool = False) -> Tensor:
+    """The middle of each window's occupied band, or of their common one: arg sum w(f) exp(2 pi j f).
+
+    The weights w are the spectrum above the noise, capped so that the band's edges decide.
+    """
+    x = normalised(x)
+    density, floor = spectrum(x, max(3, x.shape[1] // 128)), noise_floor(x)[:, None]
+    if pooled:
+        density, floor = density.mean(0, keepdim=True), floor.mean()
+    level = density.square().sum(1) / density.sum(1).clamp(min=1e-30)
+    weights = torch.minimum((density - 2 * floor).clamp(min=0), EDGE_LEVEL * level[:, None])
+    return phase_of((weights * phasor(torch.fft.fftfreq(x.shape[1]))).sum(1))
+
+
+def carrier_spread(x: Tensor) -> tuple[float, float, float]:
+    """The common centre frequency, the error of one window's `band_centre`, and how far windows differ."""
+    whole, early, late = (band_centre(part) for part in (x, *x.chunk(2, dim=1)))
+    centre = band_centre(x, pooled=True)
+    error, spread = (float(wrap(gaps).square().mean().sqrt()) for gaps in (early - late, whole - centre))
+    return float(centre), error / 2, spread
+
+
+def bandwidth(x: Tensor) -> Tensor:
+    """(N,): the width of a flat spectrum as concentrated as each window's, mean(S)^2 / mean(S^2)."""
+    density = spectrum(normalised(x), max(5, x.shape[1] // FLOOR_BANDS)) + 1e-12
+    return density.mean(1).square() / density.square().mean(1)

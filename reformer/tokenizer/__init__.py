@@ -1,1 +1,0 @@
-"""Tokenizers turn windows into tokens and back."""

@@ -1,1 +1,0 @@
-"""Tokens for linear modulations: one token is one symbol."""

@@ -1,0 +1,124 @@
+"""The tokenizer stage of the default preset: a codec for each kind of window, class by class."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from reformer import ranks
+from reformer.channel.receiver import Receiver
+from reformer.channel.spread import SAMPLES, spread
+from reformer.codecs.base import Setup
+from reformer.codecs.choice import OFFERING_CLASSES, Choice, choose, offers
+from reformer.codecs.kinds import features
+from reformer.codecs.part import Part
+from reformer.codecs.tokenizer import TOKENIZER, Tokenizer
+from reformer.data.signals import Signals
+from reformer.dsp.spectrum import mean_bands
+from reformer.store import rebuild, stored
+from reformer.training.run import Run
+
+STREAM = 4  # of the run's random numbers
+FIT_SAMPLES = 1 << 21  # of each class
+CHANNEL_SAMPLES = 1 << 18  # of each part, whose channels are measured
+FULL_EFFORT_CLASSES = 8  # beyond this many, each class is fitted on fewer samples
+FULL_EFFORT_MINUTES = 3
+LEAST_DEVIATION = 0.25  # of a feature, in its least step that matters: a few windows understate it
+PASSBAND_BANDS, PASSBAND_WINDOWS = 128, 32
+MOST_SPILL = 2.5  # times the real power in a band, beyond which fakes need the receiver's filter
+DEEPEST = 1e-7  # of the mean spectrum: nothing lower matters
+
+
+def fit_codecs(
+    data: Signals, kept: list[Part], wanted: dict[str, str], stochastic: bool, run: Run
+) -> Tokenizer:
+    """Fit the classes in `wanted`, each with that codec or "auto". Ranks share them out."""
+    todo = [label for label, name in enumerate(data.classes) if name in wanted]
+    done = run.stages.setdefault("tokenizer", {})
+    effort = min(1, FULL_EFFORT_CLASSES / len(todo), (run.minutes or math.inf) / FULL_EFFORT_MINUTES)
+    sounding = data.iq.any(1)
+
+    def windows(label: int, most: int) -> Tensor:
+        rows = np.flatnonzero(sounding & (data.labels == label))
+        order = torch.randperm(len(rows), generator=run.generator(STREAM, label))
+        return torch.from_numpy(data.iq[rows[order[:most].numpy()]])
+
+    task = run.bar.add_task("tokenizer", total=len(todo), note="")
+    periods = (
+        offers([windows(label, PASSBAND_WINDOWS) for label in todo[:OFFERING_CLASSES]]) if todo[1:] else []
+    )
+    for first in range(0, len(todo), ranks.count()):
+        mine = {}
+        for label in todo[first : first + ranks.count()][ranks.rank() :][:1]:
+            if str(label) not in done:
+                x, name = (
+                    windows(label, max(64, int(effort * FIT_SAMPLES) // data.window)),
+                    data.classes[label],
+                )
+                setup = Setup(run.generator(STREAM, label, 1), stochastic, run.steps, effort, periods)
+                mine[str(label)] = stored(
+                    TOKENIZER, Tokenizer(_fit_class(x, label, name, wanted[name], setup))
+                )
+        for fitted in ranks.gather(mine):
+            done.update(fitted)
+        run.bar.update(task, advance=ranks.count())
+        if run.save_is_due():
+            run.save()
+
+    parts = [part for label in todo for part in rebuild(TOKENIZER, done[str(label)]).parts]
+    # A channel that goes with the tokens, as a burst's level does, must stay with its own windows.
+    free = [index for index, part in enumerate(parts) if not part.pool.levels]
+    if free:
+        pools = spread(
+            [parts[i].pool for i in free], [parts[i].codec.modulator for i in free], run.generator(STREAM)
+        )
+        for index, pool in zip(free, pools, strict=True):
+            parts[index] = replace(parts[index], pool=pool)
+    return Tokenizer(sorted(kept + parts, key=lambda part: part.label))
+
+
+def _fit_class(x: Tensor, label: int, name: str, wanted: str, setup: Setup) -> list[Part]:
+    receiver = Receiver.fit(x)
+    x = receiver.undo(x)
+    choices = choose(x, wanted, setup)
+    if isinstance(choices, str):
+        raise ValueError(f"class {name!r} does not fit the {wanted} codec: {choices}")
+    return [_part(x, label, receiver, choice, setup.effort) for choice in choices]
+
+
+def _part(x: Tensor, label: int, receiver: Receiver, choice: Choice, effort: float) -> Part:
+    x = x[choice.rows[: min(SAMPLES, max(32, int(effort * CHANNEL_SAMPLES) // x.shape[1]))]]
+    found, seen = choice.codec.surroundings(x), features(x)
+    looks = torch.stack([seen.mean(0), (seen.var(0, correction=0) + LEAST_DEVIATION**2).sqrt()])
+    part = Part(
+        label,
+        choice.codec,
+        found.pool,
+        choice.share,
+        receiver,
+        found.colour,
+        None,
+        found.least_noise,
+        1,
+        looks,
+    )
+    return (
+        replace(part, passband=_passband(part, x[:PASSBAND_WINDOWS])) if part.codec.traits.symbols else part
+    )
+
+
+def _passband(part: Part, x: Tensor) -> Tensor | None:
+    """The filter that takes off what a modulator's side lobes and phase noise put where the windows have none."""
+    encoded, bands = part.codec.encode(x, 0), min(PASSBAND_BANDS, x.shape[1] // 4, max(16, x.numel() // 64))
+    real = mean_bands(encoded.channel.undo(x), bands) + DEEPEST
+    signal = mean_bands(part.transmit(encoded, torch.arange(len(x)), x.shape[1]), bands) + DEEPEST
+    if (signal < MOST_SPILL * real).all():
+        return None
+    noise = F.interpolate(part.colour[None, None], bands, mode="linear")[0, 0] * encoded.channel.noise.mean()
+    noise = noise.roll(-round(bands * float(encoded.channel.frequency.median())))
+    wanted = torch.maximum(real - noise, real / 10)  # beside the noise, the rest cannot be told more finely
+    # Inside the band the two differ only by the data that they happen to carry.
+    return (wanted / signal).clamp(max=1).where(signal < signal.max() / 30, 1)
