@@ -40,7 +40,9 @@ def whitened(x: Tensor) -> Tensor:
     rise = (torch.arange(0.5, length) / TAPER).clamp(max=1).mul(math.pi / 2).sin().square()
     band = torch.fft.fft(x * rise * rise.flip(0)) * (density - floor).clamp(min=0).sqrt() / (density + floor)
     positive, negative = band.tensor_split(2, 1)
-    return torch.fft.ifft(torch.cat([positive, torch.zeros_like(band), negative], 1))
+    # The filter rings at the window's ends, at both edges of the band, and the two would beat.
+    settled = (rise * rise.flip(0)).repeat_interleave(2).pow(4)
+    return torch.fft.ifft(torch.cat([positive, torch.zeros_like(band), negative], 1)) * settled
 
 
 def envelope_lines(x: Tensor, most: int) -> list[Line]:

@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reformer.tokenizer.vqvae import VQVAE
+from reformer.codecs.vqvae.network import VQVAE
 from scipy.stats import chisquare
 
 from reformer_kernels import native, reference
@@ -130,7 +130,7 @@ def test_a_model_that_bytes_would_change_is_multiplied_in_floats(isa):
 @given(rows=st.integers(1, 9), length=st.integers(1, 700), seed=st.integers(0, 9))
 def test_the_decoder_matches_the_network(isa, rows, length, seed):
     torch.manual_seed(seed)
-    net = VQVAE(1, "nearest")
+    net = VQVAE("nearest")
     net.decoder(3 * torch.randn(2, 64, 1, 8))  # gives the batch norms statistics of their own
     net.eval().requires_grad_(False).quantizer.codebook.normal_()
     tokens = torch.randint(128, (rows, (length + 1) // 2))

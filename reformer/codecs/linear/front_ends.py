@@ -78,11 +78,11 @@ def _pulses(x: Tensor, centre: float | None, offers: Sequence[float]) -> list[Pu
         line
         for line in distinct(offered + own, length)
         if length / line.period <= FEW_SYMBOLS
-        and (line in sure or (not sure and BANDWIDTHS[0] < width * line.period < BANDWIDTHS[1]))
+        and (line in sure or BANDWIDTHS[0] < width * line.period < BANDWIDTHS[1])
     ]
     some = slice(POLISHED_WINDOWS)
     starts = [Pulse(line.period, 0.35) for line in short]
-    starts += [pulse for line in short if line in sure and (pulse := _best_shape(y, line.period)).square]
+    starts += [pulse for line in short[:2] if (pulse := _best_shape(y, line.period)).square]
     polished = [polish(x[some], pulse, channel[some]) for pulse in starts]
     return [min(polished, key=lambda pair: pair[1])[0], *pulses] if polished else pulses
 
