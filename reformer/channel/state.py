@@ -71,6 +71,12 @@ class Channel:
     def path(self) -> Path:
         return Path(self.timing, self.multipath, self.clock)
 
+    def retimed(self, slower: float, symbols: float, clock_error: bool) -> "Channel":
+        """For a codec whose period has grown by the share `slower`, with so many `symbols` in a window."""
+        if clock_error:
+            return replace(self, clock=(self.clock + slower).clamp(-MOST_CLOCK_ERROR, MOST_CLOCK_ERROR))
+        return replace(self, timing=self.timing - slower * symbols / 2)  # the window's middle stays
+
     def carrier(self, length: int) -> Tensor:
         return tone(self.phase / (2 * math.pi), self.frequency, length)
 

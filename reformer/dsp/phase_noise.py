@@ -18,6 +18,7 @@ MOST_BLOCKS = 128
 STEPS = torch.cat([torch.zeros(1), torch.logspace(-4, -0.5, 29)])  # radians a sample, to choose from
 SLOWEST = 3  # the first coefficients are the carrier's phase, frequency and drift
 FINEST = 1e-5  # square radians: a block's phase is never known better, since the signal's model is not
+OWN_NOISE = 0.8  # of the fastest coefficients' power: the rest may be the walk
 LEAST_EVIDENCE = 6  # nats by which a walk must beat a steady carrier
 
 
@@ -46,6 +47,23 @@ class PhaseTrack:
         phases = 2 * math.pi * unwrapped(torch.complex(*F.adaptive_avg_pool1d(products, blocks).unbind(1)))
         variance = noise * blocks / (2 * power(signal).sum(1) + 1e-9) + FINEST
         return PhaseTrack(phases @ _cosines(blocks).T, variance[:, None], length)
+
+    def with_own_noise(self) -> "PhaseTrack":
+        """With the noise that the fastest coefficients show, if that is more, as when a filter narrows it."""
+        fastest = self.coefficients[:, self.coefficients.shape[1] // 2 :].square().mean(1, keepdim=True)
+        return PhaseTrack(self.coefficients, torch.maximum(self.noise, OWN_NOISE * fastest), self.length)
+
+    def line(self) -> tuple[Tensor, Tensor]:
+        """The phase (N,) at sample 0 and the frequency, in cycles a sample, of the nearest steady carrier."""
+        blocks = self.coefficients.shape[1]
+        phases, time = self.coefficients @ _cosines(blocks), self._time()
+        slope = phases @ time / time.square().sum()
+        return phases.mean(1) - slope * (self.length - 1) / 2, slope / (2 * math.pi)
+
+    def _time(self) -> Tensor:
+        """Of each block, in samples from the middle."""
+        blocks = self.coefficients.shape[1]
+        return (torch.arange(blocks) + 0.5 - blocks / 2) * (self.length / blocks)
 
     def _walk(self, step: Tensor) -> Tensor:
         """(..., B): the variance of each coefficient for steps (...,)."""
@@ -97,9 +115,7 @@ class PhaseTrack:
 
     def drift(self, step: Tensor) -> tuple[Tensor, Tensor]:
         """The change of frequency (N,) in cycles a sample each sample, and the variance of that estimate."""
-        blocks = self.coefficients.shape[1]
-        time = (torch.arange(blocks) + 0.5 - blocks / 2) * (self.length / blocks)
-        scale = _cosines(blocks)[2] @ (math.pi * time.square())
+        scale = _cosines(self.coefficients.shape[1])[2] @ (math.pi * self._time().square())
         return self.coefficients[:, 2] / scale, (self._walk(step) + self.noise)[:, 2] / scale**2
 
     def _samples(self, coefficients: Tensor) -> Tensor:

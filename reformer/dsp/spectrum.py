@@ -2,6 +2,7 @@
 
 import math
 
+import scipy.fft
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,6 +16,7 @@ FLOOR_ROUNDS = 6
 HANN_BINS = 2  # neighbouring bins of a Hann-tapered spectrum that count as one independent value
 FRAME = 32  # samples: short enough that most frames miss the clicks between OFDM symbols
 MOST_NOISE = 100  # over the signal; a weaker signal cannot be told from none
+OCCUPIED = 0.97
 EDGE_LEVEL = 0.1  # of the spectrum's typical height: fading and data ripple lie above it
 
 
@@ -54,6 +56,23 @@ def filtered(x: Tensor, shares: Tensor) -> Tensor:
     before = x[:, 1 : count + 1].flip(1).conj() * x[:, :1].sgn().square() * fade
     after = x[:, -count - 1 : -1].flip(1).conj() * x[:, -1:].sgn().square() * fade.flip(0)
     return shaped(torch.fft.fft(torch.cat([before, x, after], 1), norm="ortho"), shares)[:, count:-count]
+
+
+def low_passed(x: Tensor, cutoff: float) -> Tensor:
+    """`x` with a raised-cosine fall from `cutoff` to 1.5 `cutoff`, in cycles a sample."""
+    if cutoff >= 0.5:
+        return x
+    size = scipy.fft.next_fast_len(x.shape[1] + min(math.ceil(2 / cutoff), x.shape[1]))
+    fall = (2 * (torch.fft.fftfreq(size).abs() / cutoff - 1)).clamp(0, 1)
+    return torch.fft.ifft(torch.fft.fft(x, size) * torch.cos(math.pi / 2 * fall).square())[:, : x.shape[1]]
+
+
+def occupied_band(x: Tensor) -> float:
+    """The frequency within which, either side of 0, centred windows have OCCUPIED of their signal's power."""
+    x, distances = normalised(x), torch.fft.fftfreq(x.shape[1]).abs()
+    density = (spectrum(x).mean(0) - noise_floor(x).mean())[distances.argsort()].cumsum(0)
+    inside = int((density >= OCCUPIED * density.max()).byte().argmax())
+    return max(float(distances.sort().values[inside]), 2 / x.shape[1])
 
 
 def noise_floor(x: Tensor) -> Tensor:

@@ -134,7 +134,7 @@ def test_the_decoder_matches_the_network(isa, rows, length, seed):
     net.decoder(3 * torch.randn(2, 64, 1, 8))  # gives the batch norms statistics of their own
     net.eval().requires_grad_(False).quantizer.codebook.normal_()
     tokens = torch.randint(128, (rows, (length + 1) // 2))
-    made = torch.view_as_real(net.decode(tokens, None, 0, None, length))
+    made = torch.view_as_real(net.decode(tokens, length))
     torch.testing.assert_close(made, net._window(net.quantizer.codebook[tokens], length), atol=1e-5, rtol=0)
     good = net._filters()
     for bad in [(tokens + 128, good), (tokens - 128, good), (tokens, replace(good, biases=good.biases[1:]))]:

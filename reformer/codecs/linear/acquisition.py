@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from reformer.channel.measure import levels
 from reformer.channel.state import Channel
 from reformer.codecs.linear.align import align
 from reformer.codecs.linear.modem import Modem
@@ -17,16 +18,6 @@ from reformer.dsp.pulses import MARGIN, centred
 from reformer.dsp.spectrum import MOST_NOISE, band_centre, noise_floor
 
 BLIND_ROUNDS = 3
-
-
-def levels(x: Tensor, centre: float | None) -> Channel:
-    """Each window's gain, noise and rough carrier, from its spectrum."""
-    total = rms(x).square()
-    noise = torch.minimum(noise_floor(x), total * MOST_NOISE / (1 + MOST_NOISE))
-    frequency = band_centre(x) if centre is None else torch.full((len(x),), centre)
-    return Channel.ideal(
-        len(x), gain=(total - noise).sqrt(), noise=noise / (total - noise), frequency=frequency
-    )
 
 
 def matched(modem: Modem, y: Tensor, channel: Channel) -> tuple[Tensor, Tensor]:

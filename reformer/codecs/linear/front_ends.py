@@ -7,8 +7,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from reformer.channel.measure import centre_of, levels
 from reformer.codecs.base import Setup
-from reformer.codecs.linear.acquisition import acquire, levels
+from reformer.codecs.linear.acquisition import acquire
 from reformer.codecs.linear.codec import LinearCodec
 from reformer.codecs.linear.modem import FEW_SYMBOLS, SHORT_ECHOES
 from reformer.codecs.linear.short_windows import polish
@@ -22,7 +23,6 @@ from reformer.dsp.symbol_rate import MIN_SYMBOLS, SURE, Line, distinct, envelope
 
 LINES = 3  # candidates for the rate
 POLISHED_WINDOWS = 8
-ROAMING = 3  # times the error of their estimate, by which windows' centres differ if each has its own
 FADING_SHIFT = 0.12  # symbol rates: the most that multipath alone moves a band's apparent centre
 BANDWIDTHS = (0.45, 3.0)  # in symbol rates: what a signal that fills its band can measure, noise aside
 MOST_CORRELATION = 0.5  # of neighbouring symbols: with more, the line is not a symbol clock
@@ -31,13 +31,13 @@ ECHOING = 0.005  # the squared correlation of neighbours, beyond chance, that mu
 
 
 def periods(x: Tensor) -> list[float]:
-    centre, _ = _carrier(x)
+    centre, _ = centre_of(x)
     return [pulse.period for pulse in _pulses(x, centre, ())[:1]]
 
 
 def front_ends(x: Tensor, setup: Setup) -> list[LinearCodec]:
     """Codecs, as yet with no constellation, that may turn windows of power 1 into symbols."""
-    centre, search_range = _carrier(x)
+    centre, search_range = centre_of(x)
     image = steady_image(x)
     blank = LinearCodec(Pulse(2, 1), UNKNOWN, centre, search_range, setup.stochastic)
     blank = blank if image is None else replace(blank, rx_image=image)
@@ -51,13 +51,6 @@ def front_ends(x: Tensor, setup: Setup) -> list[LinearCodec]:
         if line.surprise > SURE / 2:
             found.append(replace(blank, pulse=Pulse(snap(line.period, x.shape[1], 0.1), 0.35), offset=True))
     return found
-
-
-def _carrier(x: Tensor) -> tuple[float | None, float]:
-    """The windows' centre frequency, or None if each has its own, and how far from there to search."""
-    centre, error, spread = carrier_spread(x)
-    roams = spread > ROAMING * error and spread > ROAMING / x.shape[1]
-    return None if roams else centre, 4 * (error if roams else max(error, spread)) + 0.5 / x.shape[1]
 
 
 def _pulses(x: Tensor, centre: float | None, offers: Sequence[float]) -> list[Pulse]:

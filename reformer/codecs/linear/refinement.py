@@ -65,11 +65,8 @@ def _reshape(r: Reception, sure: Tensor) -> None:
     new = replace(pulse.widened(widening), period=period)
     if new.count(length) != pulse.count(length):  # the symbols' places stay, but their count does not
         r.values = torch.nn.functional.pad(r.values, (0, new.count(length) - pulse.count(length)))
-    r.modem, slower = replace(r.modem, pulse=new), new.exact_period(length) / old - 1
-    if r.modem.clock_error:
-        r.channel = r.channel.plus(clock=torch.tensor(slower))
-    else:  # the window's middle stays where it is
-        r.channel = r.channel.plus(timing=torch.tensor(-slower * length / old / 2))
+    r.modem = replace(r.modem, pulse=new)
+    r.channel = r.channel.retimed(new.exact_period(length) / old - 1, length / old, r.modem.clock_error)
     r.estimate()
     r.decide()
 

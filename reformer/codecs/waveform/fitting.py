@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from reformer.channel.measure import centre_of
 from reformer.channel.state import Channel
 from reformer.codecs.base import Setup
 from reformer.codecs.waveform.codec import RISE, WaveformCodec
@@ -23,7 +24,6 @@ HELD_SHARE = 0.2
 TRIAL_SAMPLES = 1 << 17
 STEADY_ENVELOPE = 0.27  # the spread of a carrier's magnitude at 8 dB, below which its phase is well defined
 MOST_DC = 0.25  # of the power: more is the signal's own carrier, at a phase of its own
-ROAMING = 3  # times the error of their estimate, by which windows' centres differ if each has its own
 BURST_CONTRAST, BURST_WINDOWS = 6, 0.02  # in power between eighths of a window, and the share that shows it
 MASK_BANDS, MOST_SPILL = 128, 3
 FLAT_ENVELOPE = 0.005  # the variance of the magnitude, beyond that of noise, of a signal with no AM
@@ -60,8 +60,7 @@ def _front_end(x: Tensor, stochastic: bool) -> WaveformCodec:
     any_phase = image is not None and bool(power(dc) < MOST_DC) and bool(x.imag.any())
     front_end, roams = Channel.ideal(1, gain=size[None]), False
     if any_phase and image is not None:
-        _, error, spread = carrier_spread(y)
-        roams = spread > ROAMING * error
+        roams = centre_of(y)[0] is None
         advances = (y[:, 1:] * y[:, :-1].conj()).mean(1)
         off_centre = phase_of(steady_mean(advances)) * steady_mean(advances.imag).bool()
         front_end = replace(front_end, dc=dc[None], rx_image=image, frequency=off_centre[None])
