@@ -11,7 +11,6 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from reformer.channel.measure import envelope_spread
 from reformer.tokenizer.base import Prompt
 from reformer.tokenizer.symbols import fit as symbol_fit
 from reformer.tokenizer.symbols.codec import SymbolCodec
@@ -19,6 +18,7 @@ from reformer.tokenizer.symbols.codec import SymbolCodec
 import reformer
 from benchmarks import quality_sets as sets
 from reformer import Model, Signals
+from reformer.channel.measure import envelope_spread
 from reformer.channel.state import turn
 from reformer.data.split import split
 from reformer.evaluation.discriminator import discriminate

@@ -23,4 +23,6 @@ def levels(x: Tensor, centre: float | None) -> Channel:
     total = rms(x).square()
     share = (noise_floor(x) / total).clamp(1e-9, MOST_NOISE / (1 + MOST_NOISE))
     frequency = band_centre(x) if centre is None else torch.full((len(x),), centre)
-    return Channel.ideal(len(x), gain=(total * (1 - share)).sqrt(), noise=share / (1 - share), frequency=frequency)
+    return Channel.ideal(
+        len(x), gain=(total * (1 - share)).sqrt(), noise=share / (1 - share), frequency=frequency
+    )

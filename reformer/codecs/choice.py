@@ -23,6 +23,7 @@ TRIAL_ROUNDS = 4  # of the fallback's fit: 16 codes tell pulses from gaps, and o
 SLACK = 0.02  # nats a sample by which two sound descriptions of a window can differ
 EXPLAINED_SHARE = 0.4  # a codec that explains this much of a kind takes it all: the rest failed to lock
 CLEAR_LEAD = 0.15  # nats a sample: by this much, a codec takes even a minority of the windows
+LEAST_PART = 3  # windows: fewer show no noise colour of their own, so they join their codec's other windows
 OFFERING_CLASSES, MOST_OFFERS = 32, 3
 
 
@@ -68,11 +69,17 @@ def choose(x: Tensor, wanted: str, setup: Setup) -> list[Choice] | str:
     for rows in kinds(x):
         judged = rows[: max(LEAST_JUDGED, JUDGED_SAMPLES // x.shape[1])]
         contest = _Contest(dithered(normalised(x[judged]), setup.generator), setup)
-        shares = contest.run(rivals, winners)
+        # A stray window or two may join a codec, but are too few to show one of their own.
+        shares = contest.run(rivals if len(rows) >= LEAST_PART or not won else [], winners)
         refusals = contest.refusals | refusals
         for codec, mask in shares:
             own = rows if len(shares) == 1 else judged[mask]
-            won.append((codec, own, len(rows) / len(x) * float(mask.float().mean())))
+            share = len(rows) / len(x) * float(mask.float().mean())
+            same = next((i for i, other in enumerate(won) if codec and other[0] is codec), None)
+            if same is not None and len(own) < LEAST_PART:
+                won[same] = (codec, torch.cat([won[same][1], own]), won[same][2] + share)
+                continue
+            won.append((codec, own, share))
             if codec is not None and all(codec is not other for other in winners):
                 winners.append(codec)
     if rivals and setup.insist and not winners:

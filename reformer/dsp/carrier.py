@@ -35,7 +35,7 @@ def strongest(spectra: Tensor, offsets: Tensor, order: int) -> tuple[Tensor, Ten
 
 
 def find_carriers(
-    z: Tensor, search_range: float, generator: torch.Generator
+    z: Tensor, search_range: float, generator: torch.Generator, orders: tuple[int, ...] = ORDERS
 ) -> dict[int, tuple[Tensor, Tensor]]:
     """The orders of rotational symmetry that symbols (N, K) may have, with each window's offset and phase.
 
@@ -47,7 +47,7 @@ def find_carriers(
     by_size = power(z).clamp(max=2.5).square()
     for ring in (by_size[:, None], F.one_hot(rank * RINGS // z.shape[1]).mT):  # (N, rings, K)
         ring = ring / ring.square().sum(2, keepdim=True).sqrt().clamp(min=1e-9)
-        for order in ORDERS:
+        for order in orders:
             spectra, offsets = lines(z[:, None], ring, order, search_range)
             heights, peaks = power(spectra).sum(1).max(1)
             chance = power(lines(scrambled[:, None], ring[:1], order, search_range)[0]).sum(1).amax(1)

@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from reformer.dsp.phasors import SILENT, discriminator
+from reformer.dsp.phasors import SILENT, derotate, discriminator, power
 
+PADDING = 16  # of the FFT that finds a carrier
 MOST_ORDER = 24  # poles: enough for a receiver's filter with a signal in it
 
 
@@ -41,11 +42,15 @@ def _energy(x: Tensor) -> Tensor:
 
 
 def stationary_nats(x: Tensor) -> Tensor:
-    """(N,): as `gaussian_nats`, of the samples or, if that is briefer as for FM, of magnitude and phase.
+    """(N,): the briefest `gaussian_nats`: of the samples, of what a carrier leaves, or of magnitude and phase.
 
     A patch of magnitude and phase in cycles covers 2 pi |x| times its area of the I/Q plane.
     """
-    size = x.abs().clamp(min=SILENT)
+    length, size = x.shape[1], x.abs().clamp(min=SILENT)
     parts = (part - part.mean(1, keepdim=True) for part in (size, discriminator(x)))
-    polar = sum(map(gaussian_nats, parts)) + (2 * math.pi * size).log().mean(1)
-    return torch.minimum(gaussian_nats(x), polar)
+    polar = gaussian_nats(next(parts)) + gaussian_nats(next(parts)) + (2 * math.pi * size).log().mean(1)
+    strongest = power(torch.fft.fft(x, PADDING * length)).argmax(1) / (PADDING * length)
+    y, time = derotate(x, strongest), torch.linspace(-(3**0.5), 3**0.5, length)
+    y = y - y.mean(1, keepdim=True) - time * (y * time).mean(1, keepdim=True)  # the slope tunes it finely
+    beside_carrier = gaussian_nats(y) + 2 * math.log(length) / length
+    return torch.stack([gaussian_nats(x), polar, beside_carrier]).amin(0)

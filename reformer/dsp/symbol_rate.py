@@ -56,7 +56,7 @@ def offset_lines(x: Tensor, most: int) -> list[Line]:
     The lines' distance is the same in every window, so it shows in the autocorrelation of the spectrum.
     """
     count, length = x.shape
-    lines = power(torch.fft.fft(whitened(x).square(), 2 * length * PADDING))
+    lines = torch.fft.fftshift(power(torch.fft.fft(whitened(x).square(), 2 * length * PADDING)), 1)
     around = _median(lines.mean(0))
     peaks = (lines / (around + 1e-3 * around.max() + 1e-30) - 3).clamp(min=0)  # noise seldom triples
     pairs = torch.fft.irfft(power(torch.fft.rfft(peaks, 2 * peaks.shape[1])))[:, : peaks.shape[1]].mean(0)

@@ -12,9 +12,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from reformer.codecs.vqvae.network import VQVAE
 from scipy.stats import chisquare
 
+from reformer.codecs.vqvae.network import VQVAE
 from reformer_kernels import native, reference
 from reformer_kernels.random import derive, uniform
 from reformer_kernels.testing import random_weights

@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from reformer.codecs.base import Encoded, Setup, Surroundings, Traits
@@ -50,7 +49,11 @@ class FskCodec(Modem):
     @property
     def index(self) -> float:
         """The modulation index: the distance between neighbouring tones, in symbol rates."""
-        area = 1 if self.pulse.taps is None else 1 + math.sqrt(self.pulse.tap_spacing) * float(self.pulse.taps.sum().real)
+        area = (
+            1
+            if self.pulse.taps is None
+            else 1 + math.sqrt(self.pulse.tap_spacing) * float(self.pulse.taps.sum().real)
+        )
         return 2 * self.half_step * self.deviation * self.pulse.period * area
 
     def describe(self) -> str:

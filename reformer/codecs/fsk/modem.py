@@ -21,10 +21,12 @@ ECHOES = slice(TAPS // 2 - ECHO_REACH, TAPS // 2 + ECHO_REACH + 1)  # of `Channe
 TAPS_A_SYMBOL = 6
 
 
-def levels(count: int) -> Constellation:
+def even_levels(count: int) -> Constellation:
     """Evenly spaced, at a power of 1."""
     codes = torch.linspace(-1, 1, count)
-    return Constellation(codes / codes.square().mean().sqrt() + 0j, torch.full((count,), 1 / count), 2, 0.0, True)
+    return Constellation(
+        codes / codes.square().mean().sqrt() + 0j, torch.full((count,), 1 / count), 2, 0.0, True
+    )
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,9 @@ class Modem:
         if not channel.multipath.any():
             return self.delayed(values, channel, length, 0)[:, 0]
         copies = self.delayed(values, channel, length, ECHO_REACH)
-        taps = channel.multipath[:, ECHOES] + F.one_hot(torch.tensor(ECHO_REACH), 2 * ECHO_REACH + 1).to(copies)
+        taps = channel.multipath[:, ECHOES] + F.one_hot(torch.tensor(ECHO_REACH), 2 * ECHO_REACH + 1).to(
+            copies
+        )
         signal = copies[:, 0] * taps[:, :1]
         for tap in range(1, taps.shape[1]):
             signal.addcmul_(copies[:, tap], taps[:, tap, None])

@@ -11,8 +11,8 @@ from reformer.channel.measure import levels
 from reformer.codecs.fsk.modem import ECHO_REACH, ECHOES, Modem
 from reformer.codecs.symbols.residual import parameter_nats, rescaled
 from reformer.dsp.phase_noise import PhaseTrack
-from reformer.dsp.phasors import phasor, power
-from reformer.dsp.prediction import gaussian_nats
+from reformer.dsp.phasors import phasor, power, unit
+from reformer.dsp.prediction import gaussian_nats, stationary_nats
 from reformer.dsp.pulses import MOST_CLOCK_ERROR, NUDGE, TAPS, Path
 from reformer.dsp.statistics import regress
 
@@ -64,7 +64,9 @@ class Reception:
         # Data need not be balanced, so the middle of the levels' range is tried beside the band's.
         ranked = whole.sort(3).values
         outer = whole.shape[3] // 20
-        offsets = torch.cat([0 * ranked[..., :1], (ranked[..., outer, None] + ranked[..., -1 - outer, None]) / 2], 2)
+        offsets = torch.cat(
+            [0 * ranked[..., :1], (ranked[..., outer, None] + ranked[..., -1 - outer, None]) / 2], 2
+        )
         for _ in range(OFFSET_ROUNDS):
             errors = whole - offsets - codes[self._nearest(whole - offsets)]
             offsets = offsets + errors.mean(3, keepdim=True)
@@ -100,7 +102,9 @@ class Reception:
         """The carrier under the decided signal. A wrong decision is a jump of phase, which it has to follow."""
         period = self.modem.pulse.period
         self.signal = self.modem.modulate(self.values, self.channel, self.length)[:, self.interior]
-        phase, frequency = PhaseTrack.measure(self._received(), self.signal, self.channel.noise, period).line()
+        phase, frequency = PhaseTrack.measure(
+            self._received(), self.signal, self.channel.noise, period
+        ).line()
         phase = phase - 2 * math.pi * frequency * self.interior.start
         self.channel = self.channel.plus(phase=phase, frequency=frequency)
         y = self._received()
@@ -135,17 +139,25 @@ class Reception:
     def _improve_timing(self) -> None:
         modem, slope, channel = self.modem, self.slope(), self.channel
         columns, residual = self.quick_part([slope, self.time * slope * modem.clock_error])
-        delay, slip = regress(columns, residual, 100 * channel.noise[:, None]).clamp(-MOST_TIMING_STEP, MOST_TIMING_STEP).T
+        delay, slip = (
+            regress(columns, residual, 100 * channel.noise[:, None])
+            .clamp(-MOST_TIMING_STEP, MOST_TIMING_STEP)
+            .T
+        )
         symbols = self.length / modem.pulse.period
         clock = (channel.clock - slip / symbols).clamp(-MOST_CLOCK_ERROR, MOST_CLOCK_ERROR)
-        self.channel = replace(channel.plus(timing=delay - (channel.clock - clock) * symbols / 2), clock=clock)
+        self.channel = replace(
+            channel.plus(timing=delay - (channel.clock - clock) * symbols / 2), clock=clock
+        )
         self.follow()
 
     def explained(self, echoes: bool) -> tuple[Tensor, Tensor]:
         """The taps (N, C) that explain the residual, and the power that is left. The direct path is first."""
         columns = self.signal[:, None]
         if echoes:
-            copies = self.modem.delayed(self.values, self.channel, self.length, ECHO_REACH)[..., self.interior]
+            copies = self.modem.delayed(self.values, self.channel, self.length, ECHO_REACH)[
+                ..., self.interior
+            ]
             columns = torch.cat([columns, copies - copies[:, ECHO_REACH, None]], 1)  # these leave the gain be
         found = regress(columns, self.residual, (self.channel.noise[:, None] + 1e-4) / ECHO_POWER)
         return found, power(self.residual - (found[:, None] @ columns)[:, 0]).mean(1)
@@ -158,15 +170,20 @@ class Reception:
             taps[:, ECHO_REACH] -= taps.sum(1)
             channel = channel.plus(multipath=F.pad(taps, (ECHOES.start, TAPS - ECHOES.stop)))
         followed = self.phases.gains(self.step).sum(1) / 2 + found.shape[1]  # complex values that were fitted
-        self.channel = rescaled(channel, gain.abs(), left / (1 - followed / len(self.time)).clamp(min=0.5), self.x)
+        self.channel = rescaled(
+            channel, gain.abs(), left / (1 - followed / len(self.time)).clamp(min=0.5), self.x
+        )
 
     def nats(self) -> Tensor:
         """(N,): a sample's share of the residual, the symbols and the channel."""
         modem, channel, samples = self.modem, self.channel, len(self.time)
-        own = parameter_nats(OWN_PARAMETERS + modem.clock_error, samples, channel.noise) + self.phases.nats(self.step)
+        own = parameter_nats(OWN_PARAMETERS + modem.clock_error, samples, channel.noise)
         if modem.echoes:  # so narrow a signal shows only about half of the taps
             direct = modem.delayed(self.values, channel, self.length, 0)[:, 0, self.interior]
             each = power(self.signal - direct).mean(1) / ECHO_REACH
             own += parameter_nats(2 * ECHO_REACH, samples, channel.noise, each) + ECHO_REACH
         symbols = -modem.constellation.weights.log()[self.tokens].mean(1) / modem.pulse.period
-        return gaussian_nats(self.residual) + 2 * channel.gain.log() + symbols + own / samples
+        added = gaussian_nats(self.residual) + self.phases.nats(self.step) / samples
+        # What fading and a transmitter's own noise leave is plainer once the modulation is taken off.
+        bare = (self._received() - self.signal) * unit(self.signal).conj() + 1
+        return torch.minimum(added, stationary_nats(bare)) + 2 * channel.gain.log() + symbols + own / samples

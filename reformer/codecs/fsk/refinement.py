@@ -49,7 +49,12 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
     """One Gauss-Newton step on the deviation, the period, the pulse's width and, if they pay, its taps."""
     modem, pulse, length = r.modem, r.modem.pulse, r.length
     phase, slope = r.radians(), r.slope()
-    columns = [slope, phase, r.time * slope, (r.radians(replace(modem, pulse=pulse.widened(NUDGE))) - phase) / NUDGE]
+    columns = [
+        slope,
+        phase,
+        r.time * slope,
+        (r.radians(replace(modem, pulse=pulse.widened(NUDGE))) - phase) / NUDGE,
+    ]
     plain = len(columns) - 1
     if free_pulse:  # a pulse is symmetric, or its timing would be ambiguous
         each = pulse.through_each_tap(r.values, r.channel.timing, length).real.cumsum(2)[..., r.interior]
@@ -78,7 +83,9 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
     scale, slip, widening = found[:plain].clamp(-MOST_STEP, MOST_STEP).tolist()
 
     old, clocks = pulse.exact_period(length), r.channel.clock[sure]
-    error = float(basis[1].norm().clamp(min=1) ** -1 + clocks.std(correction=0) * length / old / len(clocks) ** 0.5)
+    error = float(
+        basis[1].norm().clamp(min=1) ** -1 + clocks.std(correction=0) * length / old / len(clocks) ** 0.5
+    )
     period = min(max(old / (1 + float(clocks.mean()) - slip * old / length), MIN_PERIOD), MAX_PERIOD)
     new = replace(pulse.widened(widening), period=snap(period, length, 4 * error + LEAST_SLIP), taps=taps)
     r.values = torch.nn.functional.pad(r.values, (0, new.count(length) - pulse.count(length)))

@@ -13,9 +13,8 @@ from reformer.codecs.linear.modem import Modem
 from reformer.codecs.linear.short_windows import Solver, blind_step
 from reformer.dsp import carrier
 from reformer.dsp.equalisers import constant_modulus
-from reformer.dsp.phasors import power, rms, tone
+from reformer.dsp.phasors import power, tone
 from reformer.dsp.pulses import MARGIN, centred
-from reformer.dsp.spectrum import MOST_NOISE, band_centre, noise_floor
 
 BLIND_ROUNDS = 3
 

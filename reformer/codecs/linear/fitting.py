@@ -15,21 +15,25 @@ from reformer.codecs.linear.codec import LinearCodec
 from reformer.codecs.linear.front_ends import front_ends
 from reformer.codecs.linear.refinement import refine
 from reformer.codecs.selection import select
-from reformer.codecs.symbols.constellation import GRIDS, fit_constellation
+from reformer.codecs.symbols.constellation import GRIDS, SQUARES, fit_constellation
 from reformer.dsp.carrier import find_carriers
 from reformer.dsp.phasors import normalised, power
+from reformer.dsp.pulses import Pulse
 from reformer.dsp.spectrum import is_clear
 
 TRIAL_SYMBOLS = 3000  # that a constellation of any shape is fitted on
 LEAST_VARIANCES = (2e-3, 2e-4)  # around the codes, by round
 # Variances beyond the white noise's that a regular constellation is tried with: coloured noise, and errors of
 # the channel that tracking will remove. The charge keeps a coarse one from standing in for a dense one.
-EXCESSES, EXCESS_CHARGE = (2e-3, 0.01, 0.04), 8
+EXCESSES, EXCESS_CHARGE = (2e-3, 0.012), 8
+WIDEST_EXCESS = 1 / 14  # of the squared distance between neighbouring codes, which is tried too
 UNLOCKED_ORDER = 32  # with no carrier phase to be found, the constellation is fitted as rings
 LIKELY_OFFSET = 0.05  # cycles a symbol: a carrier much further from the band's centre is a rotation instead
 GAUSSIAN_KURTOSIS, GAUSSIAN_SQUARE = 1.85, 0.3  # E|z|^4 above and |E z^2| below which symbols are noise
+MOST_EXCESS = 0.5  # of the symbols' power: with more, not even BPSK's points stand apart
 SLACK = 0.1  # nats a symbol by which two sound constellations can differ on a window
-WORTH_REFINING = 0.7  # of the best front end's evidence
+FAIR_EVIDENCE = 0.5  # of the best regular constellation's
+MINOR_EVIDENCE = 0.2  # of the best pulse's: a pulse with less is not refined
 
 
 class Trial(NamedTuple):
@@ -50,21 +54,23 @@ def fit(x: Tensor, setup: Setup) -> list[LinearCodec] | str:
         return "no symbol clock shows"
     if not (contests := [trials for codec in fronts if (trials := _trials(codec, x, setup))]):
         return "its symbols are Gaussian"
-    bests = [max(trial.worth for trial in trials) for trials in contests]
-    found = []
-    for trials, best in zip(contests, bests, strict=True):
-        if best == max(bests) or (
-            best > WORTH_REFINING * max(bests) and not _outdone(trials, contests, bests)
-        ):
-            for trial, rows in _winners(trials, x.shape[1]):
-                found.append(refine(trial.codec, x[rows], LEAST_VARIANCES, setup.seed())[0])
-    return found
+    # Evidence compares only under one pulse, so each pulse's best front end goes on.
+    best: dict[tuple[Pulse, bool], list[Trial]] = {}
+    for trials in sorted(contests, key=_worth):
+        best[trials[0].codec.pulse, trials[0].codec.offset] = trials
+    least = MINOR_EVIDENCE * max(map(_worth, contests))
+    found = [
+        refine(trial.codec, x[rows], LEAST_VARIANCES, setup.seed())[0]
+        for trials in best.values()
+        if _worth(trials) >= min(least, least / MINOR_EVIDENCE)
+        for trial, rows in _winners(trials, x.shape[1])
+    ]
+    found = [codec for codec in found if setup.insist or codec.constellation.excess_variance < MOST_EXCESS]
+    return found or "its symbols do not gather round any points"
 
 
-def _outdone(trials: list[Trial], contests: list[list[Trial]], bests: list[float]) -> bool:
-    """Whether the best front end has the same pulse, so that their evidence compares as it stands."""
-    best = contests[bests.index(max(bests))][0].codec
-    return (best.pulse, best.offset) == (trials[0].codec.pulse, trials[0].codec.offset)
+def _worth(trials: list[Trial]) -> float:
+    return max(trial.worth for trial in trials)
 
 
 def _winners(trials: list[Trial], length: int) -> list[tuple[Trial, Tensor]]:
@@ -79,6 +85,13 @@ def _winners(trials: list[Trial], length: int) -> list[tuple[Trial, Tensor]]:
     winners, regular = among(trials), [trial for trial in trials if trial.codec.constellation.regular]
     if regular and not all(trial.codec.constellation.regular for trial, _ in winners):
         winners = [pair for pair in winners if not pair[0].codec.constellation.regular] + among(regular)
+    # A dense constellation can soak up what tracking would remove, so the sparsest that fits fairly runs too.
+    best = max(regular, key=lambda trial: trial.worth, default=None)
+    if best and best.worth > 0:
+        fair = [trial for trial in regular if trial.worth > FAIR_EVIDENCE * best.worth]
+        sparsest = min(fair, key=lambda trial: (len(trial.codec.weights), -trial.worth))
+        if len(sparsest.codec.weights) < min(len(trial.codec.weights) for trial, _ in winners):
+            winners.append((sparsest, sparsest.evidence >= sparsest.evidence.quantile(0.25).clamp(max=0)))
     return winners
 
 
@@ -88,7 +101,7 @@ def _trials(codec: LinearCodec, x: Tensor, setup: Setup) -> list[Trial]:
     inside, period, short = codec.trusted(length), codec.pulse.period, codec.is_short(length)
     variance, grids, shapes = channel.noise / period, [], []
     if codec.offset:
-        grids = [replace(codec, constellation=grid) for grid in GRIDS if grid.order == 4]
+        grids = [replace(codec, constellation=grid) for grid in SQUARES]
         return [_trial(each, z, channel, length) for each in grids if not _is_gaussian(z[:, inside])]
 
     carriers = find_carriers(z[:, inside], codec.search_range * period, setup.generator)
@@ -109,10 +122,12 @@ def _trials(codec: LinearCodec, x: Tensor, setup: Setup) -> list[Trial]:
 def _trial(codec: LinearCodec, z: Tensor, channel: Channel, length: int) -> Trial:
     inside, period, constellation = codec.trusted(length), codec.pulse.period, codec.constellation
     variance, count = channel.noise / period, inside.stop - inside.start
-    excesses = EXCESSES if constellation.regular else (constellation.excess_variance,)
+    excesses: tuple[float, ...] = (constellation.excess_variance,)
+    if constellation.regular:
+        widest = WIDEST_EXCESS * float(torch.pdist(torch.view_as_real(constellation.codes)).min()) ** 2
+        excesses = (*EXCESSES, widest) if widest > 2 * EXCESSES[-1] else EXCESSES
     books = [replace(constellation, excess_variance=excess) for excess in excesses]
     if codec.is_short(length) and codec.locks and not codec.offset:
-        books = books[:2]
         symbols = normalised((z * codec.rotations(z.shape[1]).conj())[:, inside])
         typical = float(variance.median())
         alignments = [

@@ -14,17 +14,19 @@ from reformer.codecs.linear.codec import LinearCodec
 from reformer.codecs.linear.modem import FEW_SYMBOLS, SHORT_ECHOES
 from reformer.codecs.linear.short_windows import polish
 from reformer.codecs.symbols.constellation import UNKNOWN
+from reformer.dsp.carrier import find_carriers
 from reformer.dsp.equalisers import neighbour_correlation
 from reformer.dsp.phasors import power
 from reformer.dsp.pulses import MIN_PERIOD, TAPS, Path, Pulse
-from reformer.dsp.spectrum import bandwidth, carrier_spread
+from reformer.dsp.spectrum import carrier_spread, occupied_band
 from reformer.dsp.statistics import steady_image
 from reformer.dsp.symbol_rate import MIN_SYMBOLS, SURE, Line, distinct, envelope_lines, offset_lines, snap
 
+LOW_ORDERS = (2, 4)  # of symmetry, whose line tells a carrier from any other
 LINES = 3  # candidates for the rate
 POLISHED_WINDOWS = 8
 FADING_SHIFT = 0.12  # symbol rates: the most that multipath alone moves a band's apparent centre
-BANDWIDTHS = (0.45, 3.0)  # in symbol rates: what a signal that fills its band can measure, noise aside
+BANDWIDTHS = (0.7, 2.5)  # in symbol rates: no pulse is narrower, and only a square one is wider
 MOST_CORRELATION = 0.5  # of neighbouring symbols: with more, the line is not a symbol clock
 MISSHAPEN = 0.02  # of the power, that lies outside what the pulse can make
 ECHOING = 0.005  # the squared correlation of neighbours, beyond chance, that multipath gives
@@ -48,7 +50,7 @@ def front_ends(x: Tensor, setup: Setup) -> list[LinearCodec]:
     ]
     y = levels(x, centre).undo(x)
     for line in offset_lines(y, 1):
-        if line.surprise > SURE / 2:
+        if line.surprise > SURE / 2 and line.period * 2 * occupied_band(y) > BANDWIDTHS[0]:
             found.append(replace(blank, pulse=Pulse(snap(line.period, x.shape[1], 0.1), 0.35), offset=True))
     return found
 
@@ -57,22 +59,17 @@ def _pulses(x: Tensor, centre: float | None, offers: Sequence[float]) -> list[Pu
     """Long windows show their rate by a sure line. Short ones cannot, so their likeliest candidate counts."""
     channel, length = levels(x, centre), x.shape[1]
     y = channel.undo(x)
-    own = envelope_lines(y, LINES)
+    width = 2 * occupied_band(y)
+    own = [line for line in envelope_lines(y, LINES) if line.period * width > BANDWIDTHS[0]]
     offered = [Line(period, 0) for period in offers if MIN_PERIOD <= period <= length / MIN_SYMBOLS]
     sure = [line for line in own if line.surprise > SURE]
-    long = [line for line in sure[:2] or offered if length / line.period > FEW_SYMBOLS]
+    likely = [line for line in offered + own if BANDWIDTHS[0] < line.period * width < BANDWIDTHS[1]]
+    long = [
+        line for line in sure[:2] or offered if length / line.period > FEW_SYMBOLS and line in sure + likely
+    ]
     pulses = [_best_shape(y, snap(line.period, length, 0.1)) for line in long]
 
-    width = (
-        float(bandwidth(x).quantile(0.25))
-        * (1 - float((channel.noise / (1 + channel.noise)).quantile(0.25))) ** 2
-    )
-    short = [
-        line
-        for line in distinct(offered + own, length)
-        if length / line.period <= FEW_SYMBOLS
-        and (line in sure or BANDWIDTHS[0] < width * line.period < BANDWIDTHS[1])
-    ]
+    short = [line for line in distinct(likely + sure, length) if length / line.period <= FEW_SYMBOLS]
     some = slice(POLISHED_WINDOWS)
     starts = [Pulse(line.period, 0.35) for line in short]
     starts += [pulse for line in short[:2] if (pulse := _best_shape(y, line.period)).square]
@@ -89,6 +86,15 @@ def _best_shape(y: Tensor, period: float) -> Pulse:
     )
 
 
+def _off_centre(z: Tensor, search_range: float) -> float:
+    """How far, in cycles a symbol, a lopsided filter has left the carrier from the band's middle, if far."""
+    for order, (offsets, _) in find_carriers(z, 0.5, torch.Generator().manual_seed(0), LOW_ORDERS).items():
+        shift, rotated = float(offsets.median()), 1 / (2 * order) - search_range / 4
+        steady = (offsets - shift).abs().median() < search_range / 4
+        return shift if steady and search_range / 2 < abs(shift) < rotated else 0.0
+    return 0.0
+
+
 def _receivers(codec: LinearCodec, x: Tensor) -> list[LinearCodec]:
     """`codec` as it is or, where the symbols run together, with and without a blind equaliser."""
     (count, length), pulse = x.shape, codec.pulse
@@ -101,6 +107,9 @@ def _receivers(codec: LinearCodec, x: Tensor) -> list[LinearCodec]:
         return []
     if codec.is_exact(length):
         return [codec]
+    if codec.centre is not None and (shift := _off_centre(inside, codec.search_range * pulse.period)):
+        codec = replace(codec, centre=codec.centre + shift / pulse.period)
+        z, channel = acquire(codec, x)
     beside = power(channel.undo(x) - pulse.shape(z, channel.path, length))[:, codec.interior(length)].mean(1)
     misshapen = (beside - channel.noise * (1 + 10 / math.sqrt(length))).quantile(0.75) > MISSHAPEN
     echoing = power(neighbours).mean() > ECHOING + (2.5 + 4 / math.sqrt(count)) / inside.shape[1]

@@ -50,7 +50,7 @@ class Modem:
         return length / self.pulse.period <= FEW_SYMBOLS and not self.offset
 
     def is_short(self, length: int) -> bool:
-        return length / self.pulse.period <= MOST_ALIGNED
+        return length / self.pulse.period <= MOST_ALIGNED and self.multipath_terms < TAPS
 
     def trusted(self, length: int) -> slice:
         """The symbols that the window's edges leave whole."""

@@ -202,7 +202,7 @@ class Reception:
         """
         modem, channel, samples = self.modem, self.channel, self.residual.shape[1]
         costs = modem.constellation.nats(self.z[:, self.inside], self.variance, self.tokens)
-        noise = self.noise_in_band
+        noise = channel.noise
         own = parameter_nats(OWN_PARAMETERS, samples, noise)
         own += parameter_nats(modem.clock_error + bool(modem.compression), samples, noise, SMALL)
         if modem.multipath_terms:

@@ -147,6 +147,7 @@ GRIDS = (
     *(_grid(f"{2**bits}qam", 2 if bits % 2 else 4) for bits in range(3, MAX_CODES.bit_length())),
     *(_grid(f"{size}qam_cross", 4) for size in (32, 128)),
 )
+SQUARES = tuple(_grid(f"{size}qam", 4) for size in (4, 16, 64))  # with I and Q each a signal of its own
 
 
 def fit_constellation(

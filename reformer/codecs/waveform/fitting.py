@@ -15,7 +15,7 @@ from reformer.codecs.waveform.mixture import DIM, MAX_CODES, MAX_GROWTHS, Mixtur
 from reformer.dsp.cyclic_prefix import find_cyclic_prefix
 from reformer.dsp.envelope import burst_level, envelope_spread
 from reformer.dsp.phasors import normalised, phase_of, power, rms
-from reformer.dsp.spectrum import CLEANEST, carrier_spread, mean_bands, noise_floor, noise_ratio
+from reformer.dsp.spectrum import CLEANEST, mean_bands, noise_floor, noise_ratio
 from reformer.dsp.statistics import steady_image, steady_mean
 from reformer_kernels.weights import PAST, STEP
 
