@@ -62,6 +62,11 @@ def default_model(noisy_set):
 
 
 @pytest.fixture(scope="session")
+def waveform_model(noisy_set):
+    return reformer.train(noisy_set[noisy_set.labels > 0], codec="waveform", steps=60, progress=False)
+
+
+@pytest.fixture(scope="session")
 def short_set():
     return reformer.make_dataset(["bpsk", "2fsk"], 12, window=128, seed=0)
 

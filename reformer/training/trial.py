@@ -13,6 +13,7 @@ from reformer.codecs.tokenizer import Tokenizer
 from reformer.data.signals import Signals
 from reformer.dsp.phasors import power
 from reformer.dsp.spectrum import noise_ratio
+from reformer.evaluation.fixed import fixed_content
 from reformer.evaluation.verdict import judge
 from reformer.model import Model
 from reformer.prior.transformer import Prior
@@ -91,8 +92,9 @@ def judge_class(model: Model, data: Signals, label: int, seed: int) -> Quality:
         )
         fakes = _fakes(model, label, JUDGED_FAKES, seed)
     found = judge(real[:: -(-len(real) // JUDGED_WINDOWS)].numpy(), fakes[:JUDGED_FAKES].numpy())
-    windows = int((data.labels == label).sum())
-    return Quality(model.tokenizer.main_part(label).codec.kind, found.verdict, found.reason, windows)
+    own = data[data.labels == label]
+    fixed = fixed_content(own.iq, own.recording) is not None
+    return Quality(model.tokenizer.main_part(label).codec.kind, found.verdict, found.reason, len(own), fixed)
 
 
 def _louder(part: Part, factor: float) -> Part:

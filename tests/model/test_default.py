@@ -9,8 +9,9 @@ import torch
 import reformer
 from reformer import Signals, make_dataset, sample_batch, sample_signals
 from reformer.channel.receiver import Receiver
+from reformer.codecs import linear
+from reformer.dsp.phasors import normalised
 from reformer.dsp.pulses import MARGIN, Path, Pulse
-from reformer.dsp.symbol_rate import envelope_lines
 from reformer.evaluation import radio
 from reformer.evaluation.copies import copy_rate
 from reformer.evaluation.evm import evm_db, points_of
@@ -81,7 +82,7 @@ def test_short_windows_give_the_whole_constellation(name):
 
 def test_the_edges_of_many_short_windows_are_not_taken_for_a_symbol_rate():
     data = make_dataset(["qpsk"], 200, window=128, sps=8, rolloff=0.2, timing=(0, 8), seed=0, **CARRIER)
-    assert envelope_lines(torch.from_numpy(data.iq), 1)[0].period == pytest.approx(8, rel=0.01)
+    assert linear.periods(normalised(torch.from_numpy(data.iq))) == pytest.approx([8], rel=0.01)
 
 
 @pytest.mark.parametrize("name", ["8pam", "ook", "4ask", "8qam"])
@@ -95,18 +96,18 @@ def test_a_class_that_mixes_square_and_smooth_pulses_keeps_both():
     square = np.exp(0.5j * np.pi * np.random.default_rng(0).integers(4, size=(6, 256))).repeat(4, 1)
     noise = np.random.default_rng(1).normal(size=(12, 1024, 2)).view(complex)[..., 0]
     model = quick(Signals(np.concatenate([smooth, square]) + 0.02 * noise, np.zeros(12, int)))
-    assert model.codes == [4]
+    assert set(model.tokenizer.codes) == {4}
     assert np.mean(radio.papr_db(sample_signals(model, 100, seed=0).iq) < 2) == pytest.approx(0.5, abs=0.15)
 
 
-def test_signals_with_no_symbol_rate_keep_their_spectrum(noisy_set, default_model):
-    fakes = sample_signals(default_model, 60, seed=0)
-    for label in (1, 2):
-        assert default_model.tokenizer.parts[label].codec.kind == "waveform"
-        real, fake = (part.iq[part.labels == label] for part in (noisy_set, fakes))
+def test_any_signal_keeps_its_spectrum_as_a_waveform(noisy_set, waveform_model):
+    fakes = sample_signals(waveform_model, 60, seed=0)
+    for label in (0, 1):
+        assert waveform_model.quality[fakes.classes[label]].codec == "waveform"
+        real, fake = noisy_set.iq[noisy_set.labels == label + 1], fakes.iq[fakes.labels == label]
         assert radio.spectrum_distance_db(fake, real) < 1.5
         assert radio.papr_db(fake).mean() == pytest.approx(radio.papr_db(real).mean(), abs=0.5)
-    assert default_model.tokenizer.parts[2].codec.cyclic_prefix.fft_size == 128
+    assert waveform_model.tokenizer.parts[1].codec.cyclic_prefix.fft_size == 128
 
 
 def test_a_channel_is_pooled_unless_it_tells_classes_apart():
@@ -182,15 +183,15 @@ def test_the_snr_prompt_is_met(bundled, name, snr_db):
     )
 
 
-def test_noise_that_a_waveform_already_has_counts_and_cannot_be_removed(default_model):
+def test_noise_that_a_waveform_already_has_counts_and_cannot_be_removed(default_model, waveform_model):
     spectra = radio.spectra(
-        radio.unit_power(as_complex(sample_batch(default_model, "2fsk", n=50, seed=0, snr_db=17)))
+        radio.unit_power(as_complex(sample_batch(waveform_model, "2fsk", n=50, seed=0, snr_db=17)))
     )
     floor = np.roll(spectra.mean(0), spectra.shape[1] // 8)[: spectra.shape[1] // 4].mean()
     assert radio.decibels((1 - floor) / floor) == pytest.approx(17, abs=1)
-    for name, snr_db in (("2fsk", (10, 25)), ("16qam", 60)):
+    for model, name, snr_db in ((waveform_model, "2fsk", (10, 25)), (default_model, "16qam", 60)):
         with pytest.raises(ValueError, match=f"{name}.*cleaner than the model can make"):
-            sample_batch(default_model, name, snr_db=snr_db)
+            sample_batch(model, name, snr_db=snr_db)
 
 
 def test_frequency_and_phase_prompts_are_met(default_model, bundled):
@@ -245,9 +246,9 @@ def test_one_prefix_has_many_continuations_and_a_waveform_keeps_its_phase(bundle
 def test_tokens_decode_to_the_windows_that_they_came_from(default_model, noisy_set):
     shuffled = noisy_set[np.random.default_rng(0).permutation(len(noisy_set))]
     tokens = reformer.encode(default_model, shuffled)
-    back, linear = as_complex(reformer.decode(default_model, tokens)), shuffled.labels == 0
+    back, symbols = as_complex(reformer.decode(default_model, tokens)), shuffled.labels == 0
     assert tokens.labels.tolist() == shuffled.labels.tolist()
-    error = radio.power(back - shuffled.iq)[linear].mean() / radio.power(shuffled.iq[linear]).mean()
+    error = radio.power(back - shuffled.iq)[symbols].mean() / radio.power(shuffled.iq[symbols]).mean()
     assert radio.decibels(error) < -15  # the old noise and the new, each at -20 dB
     tokens.ids[0, 0] = 500
     with pytest.raises(ValueError, match="tokens from 0 to"):

@@ -91,7 +91,10 @@ def test_chunks_do_not_change_the_fakes(model, monkeypatch):
     torch.testing.assert_close(sample_batch(model, [0, 1], n=9, seed=0), whole, atol=1e-3, rtol=0)
 
 
-def test_extreme_settings_take_the_likeliest_token_or_change_nothing(model):
+@pytest.mark.parametrize("name", ["waveform_model", "nano_model"])  # whose likeliest token has no tie
+def test_extreme_settings_take_the_likeliest_token_or_change_nothing(request, name):
+    model = request.getfixturevalue(name)
+
     def draw(**options):
         return sample_batch(model, 1, n=2, seed=0, **options)
 
