@@ -18,8 +18,7 @@ def check_output(path: StrPath, overwrite: bool, inputs: Iterable[StrPath] = ())
         if not target.is_file():
             raise OSError(f"{path} is a folder or a device: name a file to write")
         for source in map(Path, inputs):
-            files = source.rglob("*") if source.is_dir() else [source]
-            if any(file.exists() and file.samefile(target) for file in files):
+            if source.exists() and (source.samefile(target) or target.is_relative_to(source.resolve())):
                 raise ValueError(f"{path} is an input, and inputs are never replaced: choose another output")
         if not overwrite:
             raise FileExistsError(f"{path} already exists: pass --overwrite (overwrite=True) to replace it")

@@ -67,9 +67,10 @@ def show_data(data: Path, **options: Any) -> None:
     from rich.table import Column, Table
 
     from reformer.data.load import survey
+    from reformer.data.options import Options
     from reformer.data.source import printable
 
-    found = survey(data, **options)
+    found = survey(data, Options(**options))
     peak = max(abs(batch).max() for batch in found.batches())
     fields = found.fields()
     headers = ("windows", "recordings", "idle, dropped")
@@ -85,6 +86,11 @@ def show_data(data: Path, **options: Any) -> None:
     print(f"Sample rate: {rate}. Peak magnitude: {peak:.3g}.")
     if (snr := fields.get("snr_db")) is not None:
         print(f"SNR: {np.fmin.reduce(snr):.3g} to {np.fmax.reduce(snr):.3g} dB.")
+    if (centres := fields.get("center_frequency")) is not None:
+        ends = dict.fromkeys(f"{end(centres) / 1e6:.10g}" for end in (np.fmin.reduce, np.fmax.reduce))
+        print(f"Centre frequency: {' to '.join(ends)} MHz{', where stated' * bool(np.isnan(centres).any())}.")
+    if generated := np.count_nonzero(fields.get("synthetic", 0)):
+        print(f"Generated, not recorded: {generated} windows.")
     console.print(table)
-    for note in found.notes:
+    for note in found.notes.losses + found.notes.remarks:
         print(note)

@@ -44,9 +44,17 @@ _READING = {  # the keywords of `load_signals`
     "format": (str | None, _option(help="Of .iq, .bin and the like: cu8, cs8, cs16, cf32 or cf64.")),
     "keep_idle": (bool, _option("--keep-idle", help="Keep idle air.")),
     "sample_rate": (float | None, _option(help="In Hz, for files that do not state it.")),
+    "resample": (float | None, _option(help="Bring every file to this rate, in Hz.")),
     "classes": (list[str] | None, names_option("Load only these classes.", _PANEL)),
     "snr_db": (Any, range_option("Load only windows at this SNR.", _PANEL)),
     "per_class": (int | None, _option(help="Load at most this many windows a class, evenly spread.")),
+    "label_from": (
+        str | None,
+        _option(help="folder, parent, name, a pattern with a (group), or the name of an array or column."),
+    ),
+    "array": (str | None, _option(help="The name of the I/Q array, in a file that has several.")),
+    "layout": (str | None, _option(help="Windows in rows or columns; real rows as iqiq or iiqq.")),
+    "analytic": (bool, _option("--analytic", help="Load real-valued samples as their analytic signal.")),
 }
 
 

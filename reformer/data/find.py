@@ -1,66 +1,104 @@
-"""Find the data files at a path, each one's format, and the class that its folder gives it."""
+"""Find the data files at a path, each one's format, and the files that describe them."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from reformer.data.formats.raw import SAMPLE_TYPES
-from reformer.data.formats.registry import AMBIGUOUS, READERS, named_format
+from reformer.data.formats.byte_streams import open_plain
+from reformer.data.formats.radioml2016 import MAGIC
+from reformer.data.formats.registry import READERS, has_data_suffix, named_format
+from reformer.data.formats.sample_types import RAW_TYPES, SAMPLE_TYPES
+from reformer.data.formats.text_samples import holds_samples
+from reformer.data.options import Options
+from reformer.data.sidecars import find_sidecars, sidecars_of
 from reformer.data.source import blame, printable
+from reformer.data.walk import walk
+
+# Documents, pictures, code and models. A file of any other kind may be a capture that we cannot read.
+_NOTES = (
+    *(".md", ".rst", ".txt", ".log", ".pdf", ".html", ".doc", ".docx", ".odt", ".xlsx", ".pptx", ".tex"),
+    *(".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".xml", ".db"),
+    *(".png", ".jpg", ".jpeg", ".gif", ".svg", ".fig", ".safetensors"),
+    *(".py", ".pyc", ".ipynb", ".m", ".sh", ".grc", ".c", ".cpp", ".h", "readme", "license", "makefile"),
+)
+_SMALLEST_CAPTURE = 256  # bytes: a window of 128 samples of 8 bits
 
 
-class File(NamedTuple):
-    path: Path
-    format: str
-    name: str  # within the folder that was asked for
-    folder: str | None  # its class if it has no labels; None where it lies beside the class folders
+class Found(NamedTuple):
+    formats: dict[Path, str]  # of the data files
+    sidecars: list[Path]
+    passed: list[Path]  # notes, hidden files, empty folders and second names
 
 
-def find_files(root: Path, format: str | None) -> tuple[list[File], list[Path]]:
-    """The files to read, and what was passed over: notes, hidden files and empty folders."""
-    if format is not None and (format := format.lower()) not in (known := [*SAMPLE_TYPES, *READERS]):
-        raise ValueError(f"unknown format {format!r}: choose from {', '.join(known)}")
+def find_files(root: Path, options: Options) -> Found:
+    if options.format not in (None, *(known := [*RAW_TYPES, *READERS])):
+        raise ValueError(f"unknown format {options.format!r}: choose from {', '.join(known)}")
     if not root.exists():
         raise FileNotFoundError(f"{printable(root)} does not exist")
     if root.is_file():
         path = _described(_metas_of(root)).get(root, root)
-        return [File(path, _format(path, format, True), path.name, root.stem)], []
+        return Found({path: _format(path, options.format, True)}, sidecars_of(root), [])
     if not root.is_dir():
         raise ValueError(f"{printable(root)} is neither a file nor a folder")
 
-    entries = list(_walk(root, {root.resolve()}))
-    paths = [path for path in entries if _is_data(path)]
-    tables = {
-        path for path in entries if path.name == "metadata.csv" and path.with_name("info.json").exists()
-    }
-    used = set(_described([path for path in paths if path.suffix.lower() == ".sigmf-meta"]))
-    used |= {path for path in paths if path.suffix == ".npy" and path.with_name("metadata.csv") in tables}
-    paths = sorted({*paths, *tables} - used)
+    files, passed = walk(root)
+    if broken := [path for path in files if not path.exists() and not _is_note(path)]:
+        raise ValueError(f"{printable(broken[0])} is a link that leads nowhere: mend or remove it")
+    files = [path for path in files if path.is_file()]
+    sidecars = find_sidecars(files)
+    used = {*sidecars, *_described([path for path in files if path.suffix.lower() == ".sigmf-meta"])}
+    paths = [path for path in files if path not in used and _is_data(path, options)]
+    passed = sorted({*passed, *files} - {*paths} - used)
     if not paths:
         raise ValueError(
             f"{printable(root)} holds no data files; raw ones need a suffix such as .cf32 or .iq"
         )
+    _refuse_lost_class(root, paths, passed, options)
     override = all(named_format(path) for path in paths)  # otherwise `format` is for the ambiguous files
-    flat = all(path.parent == root for path in paths)
-    files = []
-    for path in paths:
-        inside = path.relative_to(root)
-        folder = root.resolve().name if flat else inside.parts[0] if len(inside.parts) > 1 else None
-        kind = "torchsig-npy" if path in tables else _format(path, format, override)
-        files.append(File(path, kind, inside.as_posix(), folder))
-    return files, sorted({*entries} - {*paths} - used)
+    return Found({path: _format(path, options.format, override) for path in paths}, sidecars, passed)
 
 
 def input_files(*paths: Path | None) -> list[Path]:
     """Every file that loading `paths` may read, for `check_output`."""
     files: list[Path] = []
-    for path in filter(None, paths):
+    for path in (path.expanduser() for path in paths if path):
         if path.is_dir():
-            files += _walk(path, {path.resolve()})
-        else:
+            files += (file for part in walk(path) for file in part if file.is_file())
+        elif path.is_file():
             pairs = _described(_metas_of(path))
-            files += [path, *pairs, *pairs.values()]
+            files += [path, *pairs, *pairs.values(), *sidecars_of(path)]
     return files
+
+
+def _is_data(path: Path, options: Options) -> bool:
+    return holds_samples(path, options) if named_format(path) == "csv" else has_data_suffix(path)
+
+
+def _is_note(path: Path) -> bool:
+    return path.name.startswith(".") or path.name.lower().endswith(_NOTES)
+
+
+def _refuse_lost_class(root: Path, paths: list[Path], passed: list[Path], options: Options) -> None:
+    """Refuse a folder beside those with data that holds what may be captures, but none that is read."""
+    with_data = {folder for path in paths for folder in path.parents}
+    with_classes = {folder.parent for folder in with_data if folder != root}
+    linked_to = {path.resolve() for path in paths if path.is_symlink()}
+    for path in passed:
+        folder = next((f for f in path.parents if f.parent in with_data), root)
+        if path.parent in with_data or folder.parent not in with_classes or _is_note(path):
+            continue
+        if (not path.is_symlink() and path.resolve() in linked_to) or (
+            options.classes and folder.name not in options.classes
+        ):
+            continue
+        if path.is_symlink() and (path.is_dir() or _is_data(path, options)):
+            cause = "only links to files that other folders hold, so their class is in doubt"
+        elif path.is_file() and path.stat().st_size >= _SMALLEST_CAPTURE:
+            cause = f"{path.name} and nothing that can be read as I/Q"
+        else:
+            continue
+        raise ValueError(
+            printable(f"{folder} holds {cause}: mend that, move it away, or choose others with --classes")
+        )
 
 
 def _metas_of(path: Path) -> list[Path]:
@@ -69,27 +107,11 @@ def _metas_of(path: Path) -> list[Path]:
     return [meta for meta in metas if meta.is_file()]
 
 
-def _is_data(path: Path) -> bool:
-    """A broken link counts, so that it is refused and not passed over."""
-    named = named_format(path) is not None or path.suffix.lower() in AMBIGUOUS
-    return named and not path.name.startswith(".") and (path.is_file() or not path.exists())
-
-
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Files, and the folders that are empty or not entered: hidden ones, and links to one seen already."""
-    for path in sorted(folder.iterdir()):
-        if path.is_dir() and not path.name.startswith(".") and path.resolve() not in seen:
-            seen.add(path.resolve())
-            yield from list(_walk(path, seen)) or [path]
-        else:
-            yield path
-
-
 def _described(metas: list[Path]) -> dict[Path, Path]:
     """Data file -> the SigMF metadata file that it is read through."""
     described = {}
     for meta in metas:
-        from reformer.data.formats.sigmf_in import data_file
+        from reformer.data.formats.sigmf_metadata import data_file
 
         with blame(meta):
             described[data_file(meta)] = meta
@@ -102,12 +124,10 @@ def _format(path: Path, format: str | None, override: bool) -> str:
         return format
     if named:
         return named
-    from reformer.data.formats.radioml2016 import MAGIC
-
-    with path.open("rb") as file:
+    with blame(path), open_plain(path) as file:
         if path.suffix.lower() == ".dat" and file.read(8).startswith(MAGIC):
             return "radioml2016"
     raise ValueError(
-        f"{printable(path)}: its name does not say what type its samples are: "
-        f"pass --format (format=) as one of {', '.join(SAMPLE_TYPES)}"
+        f"{printable(path)}: its name does not say what it holds: pass --format (format=) as one of "
+        f"{', '.join(SAMPLE_TYPES)} for bare samples, or {', '.join(READERS)}"
     )

@@ -3,7 +3,6 @@
 import copy
 import logging
 import os
-import reprlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,6 @@ from reformer.data.fields import PER_WINDOW, as_per_window, join_fields
 from reformer.data.labels import UNLABELLED, as_labels
 from reformer.data.write import write_signals
 from reformer.files import StrPath
-
-Range = float | tuple[float, float]
-
-
-def as_bounds(name: str, value: Range, least: float, most: float) -> tuple[float, float]:
-    ends = np.asarray(value, float)
-    if ends.shape not in ((), (2,)) or not least <= ends.flat[0] <= ends.flat[-1] <= most:
-        wanted = f"a value or a (low, high) range in [{least:g}, {most:g}]"
-        raise ValueError(f"{name} must be {wanted}, not {reprlib.repr(value)}")
-    return float(ends.flat[0]), float(ends.flat[-1])
 
 
 def allocate(count: int, window: int, advice: str) -> np.ndarray:

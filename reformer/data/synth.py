@@ -9,7 +9,8 @@ from scipy import fft
 
 from reformer.data.fields import SIMULATED
 from reformer.data.modulation import ROLLOFF
-from reformer.data.signals import Range, Signals, allocate, as_bounds
+from reformer.data.options import Range, as_bounds
+from reformer.data.signals import Signals, allocate
 from reformer.data.torchsig_extra import torchsig_waveform
 from reformer.data.waveforms import NAMES, Waveform, waveform
 

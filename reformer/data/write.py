@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from reformer.data.formats.raw import SAMPLE_TYPES
+from reformer.data.formats.byte_streams import COMPRESSED
 from reformer.data.formats.registry import named_format
+from reformer.data.formats.sample_types import SAMPLE_TYPES
 from reformer.data.formats.stream import Chunk, Stream
 from reformer.files import StrPath, atomic_group
 
@@ -54,6 +55,8 @@ def write_signals(
 def _plan(path: Path, format: str | None) -> tuple[str, list[Path]]:
     """npz, hdf5 or a sample type, and the files to write, data first."""
     named, suffix = named_format(path), path.suffix.lower()
+    if suffix in COMPRESSED:
+        raise ValueError(f"cannot write {path}: outputs are written uncompressed")
     chosen = format.lower() if format else named
     if chosen not in FORMATS:
         raise ValueError(

@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pytest
 
+from reformer import load_signals
+
 
 @pytest.fixture
 def noise():
@@ -39,3 +41,30 @@ def sigmf_pair(tmp_path):
         return meta
 
     return write
+
+
+@pytest.fixture
+def put(tmp_path):
+    """Write text, bytes or an array under the test's folder; a .npy name gets NumPy's header."""
+
+    def write(name, data):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".npy":
+            np.save(path, data)
+        else:
+            path.write_bytes(data.encode() if isinstance(data, str) else bytes(data))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def named():
+    """The class of each window at a path."""
+
+    def load(path, *arguments, **options):
+        signals = load_signals(path, *arguments, **options)
+        return [signals.classes[i] for i in signals.labels]
+
+    return load

@@ -5,7 +5,9 @@ warning. An error that our own code did not foresee is a finding too. The files 
 """
 
 import argparse
+import gzip
 import json
+import logging
 import pickle
 import random
 import resource
@@ -86,7 +88,9 @@ def wav(folder):
     body = b"WAVEfmt " + struct.pack("<IHHIIHH", 16, 3, 2, 8000, 64000, 8, 32)
     body += b"".join(b"kiwi\2\0\0\0..data" + struct.pack("<I", x.nbytes) + bytes(x) for x in IQ)
     (folder / "a.wav").write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
-    return [folder / "a.wav"]
+    head = body[:28] + b"data" + bytes(4)
+    (folder / "b.wav").write_bytes(b"RIFF" + struct.pack("<I", len(head)) + head + bytes(IQ))
+    return [folder / "a.wav", folder / "b.wav"]
 
 
 def numpy(folder):
@@ -102,7 +106,76 @@ def radioml2016(folder):
     return sorted(folder.glob("*.pkl"))
 
 
-READERS = {make.__name__: make for make in (sigmf, archive, wav, numpy, radioml2016)}
+def gnuradio_header(count, rate=48000.0, frequency=None):
+    """As File Meta Sink writes it for `count` bytes of complex floats."""
+
+    def entries(**values):
+        return (
+            b"".join(b"\t\7\2" + struct.pack(">H", len(k)) + k.encode() + v for k, v in values.items())
+            + b"\6"
+        )
+
+    extra = entries(**({"rx_freq": struct.pack(">Bd", 4, frequency)} if frequency else {}))
+    fixed = entries(
+        strt=struct.pack(">BQ", 11, 149 + len(extra)),
+        bytes=struct.pack(">BQ", 11, count),
+        cplx=b"\0",
+        type=struct.pack(">Bi", 3, 5),
+        size=struct.pack(">Bi", 3, 8),
+        rx_time=struct.pack(">BiBQBd", 12, 2, 11, 0, 4, 0),
+        rx_rate=struct.pack(">Bd", 4, rate),
+        version=struct.pack(">Bi", 3, 0),
+    )
+    return fixed + extra
+
+
+def raw(folder):
+    files = {
+        "a.cfile": b"".join(gnuradio_header(x.nbytes, frequency=1e8) + bytes(x) for x in IQ),
+        "b_433.92M_250k.cf32.gz": gzip.compress(bytes(IQ)),
+        "c.cs16": bytes((IQ * 9000).astype("<i2")),
+    }
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    return [folder / name for name in files]
+
+
+def csv(folder):
+    rows = "".join(f"{n};{i:.3f};{q:.3f}\n" for n, (i, q) in enumerate(IQ[0])).replace(".", ",")
+    (folder / "a.csv").write_text("XDelta;1e-6\nTime (s);I;Q\n" + rows)
+    np.savetxt(folder / "b.txt", IQ.view("c8")[..., 0], fmt="%.2f%+.2fi" + ",%.2f%+.2fi" * 127)
+    np.savetxt(folder / "c.tsv", IQ[0], fmt="%.3f")
+    return [folder / "a.csv", folder / "b.txt", folder / "c.tsv"]
+
+
+def labels(folder):
+    tables = {
+        "a/labels.csv": "Bench\nfile,label,SNR (dB),fs\nX.npy,a,1.5,8000\nother.cf32,b,,8000\n",
+        "b/labels.csv": ",a,b\n0,1,0\n1,0,1\n2,0,0\n3,1,0\n",
+        "c/metadata.csv": "0,a,0,1e6\n1,b,1,1e6\n2,a,0,1e6\n3,b,1,1e6\n",
+        "d/y.txt": "a\nb\n\nb\n",
+    }
+    for name, text in tables.items():
+        (folder / name).parent.mkdir()
+        (folder / name).write_text(text)
+        np.save((folder / name).with_name("X.npy"), IQ)
+    return [folder / name for name in tables]
+
+
+def pt(folder):
+    import torch
+
+    torch.save({"iq": torch.tensor(IQ), "labels": np.array([0, 1, 1, -1]), "fs": 1e6}, folder / "a.pt")
+    torch.save([(torch.tensor(x), "a") for x in IQ], folder / "b.pt", _use_new_zipfile_serialization=False)
+    return [folder / "a.pt", folder / "b.pt"]
+
+
+READERS = {make.__name__: make for make in (sigmf, archive, wav, numpy, radioml2016, raw, csv, labels, pt)}
+
+
+def load(path):
+    """A table of labels is read with the folder that it lies in."""
+    return load_signals(path.parent if path.with_name("X.npy").exists() else path, 128)
 
 
 def mutate_json(text, rng):
@@ -122,8 +195,9 @@ def mutate_bytes(data, rng):
     for _ in range(rng.randint(1, 4)):
         near = int(rng.expovariate(1 / 100)) % (len(data) + 1)  # the structure is mostly at the ends
         at = rng.choice([near, near, len(data) - near, rng.randint(0, len(data))])
+        mark = bytes([rng.choice(b'\n\r,; ".e')])  # that means something in a table
         patch = rng.choice(
-            [rng.randbytes(1), rng.randbytes(4), b"\0" * 4, b"\xff\xff\xff\x7f", b"9", b"-", b""]
+            [rng.randbytes(1), rng.randbytes(4), b"\0" * 4, b"\xff\xff\xff\x7f", b"9", b"-", b"", mark]
         )
         data[at : at + rng.choice([len(patch)] * 6 + [0, 1, len(data)])] = patch
     return data
@@ -133,10 +207,10 @@ def fault(path):
     """What is wrong with the way that `path` loads, if anything."""
     try:
         with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as caught:
-            load_signals(path, 128)
+            load(path)
     except (ValueError, OSError) as error:
         cause = error.__cause__
-        if not str(error).isprintable() or path.name not in str(error):
+        if not str(error).isprintable() or not any(name in str(error) for name in (path.name, "X.npy")):
             return f"poor message: {error!r}"
         if cause and not isinstance(cause, ValueError | OSError):
             frame = traceback.extract_tb(cause.__traceback__)[-1]
@@ -152,7 +226,7 @@ def fuzz(reader, seed, folder):
     """Yield (path, fault or None) for ever, with the damaged file at `path`."""
     rng, originals = random.Random(seed), {path: path.read_bytes() for path in READERS[reader](folder)}
     for path in originals:
-        load_signals(path, 128)
+        load(path)
     while True:
         path = rng.choice(list(originals))
         mutate = mutate_json if path.suffix == ".sigmf-meta" and rng.random() < 0.9 else mutate_bytes
@@ -166,10 +240,11 @@ def main():
     parser.add_argument("seconds", type=float)
     parser.add_argument("--seed", type=int, default=random.randrange(2**32))
     options = parser.parse_args()
+    logging.disable()
     root, findings, runs = Path(tempfile.mkdtemp(prefix="fuzz-")), set(), 0
     (root / "work").mkdir()
     print(f"seed {options.seed}; if this is killed for time, the slow file is in {root}/work", flush=True)
-    resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+    resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
     deadline = time.monotonic() + options.seconds
     for path, finding in fuzz(options.reader, options.seed, root / "work"):
         signal.setitimer(signal.ITIMER_PROF, 5)  # CPU seconds for the next file

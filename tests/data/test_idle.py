@@ -4,6 +4,7 @@ import logging
 
 import numpy as np
 import pytest
+from scipy.signal import firwin
 
 from reformer import load_signals, make_dataset
 
@@ -92,3 +93,34 @@ def test_stored_windows_and_annotated_samples_are_never_idle(noise, sigmf_pair):
         sigmf_pair(x, [{"sample_start": 20 * K, "sample_count": 2 * K, "comment": "faint"}])
     )
     assert (marked.start // K).tolist() == [0, 1, 2, 3, 4, 20, 21]
+
+
+def filtered(x, share):
+    return x if share == 1 else np.convolve(x, firwin(65, share), "same")
+
+
+@pytest.mark.parametrize("share", [1, 0.7, 0.4])
+@pytest.mark.parametrize("spurs", [(), (8,), (100,), (20, 5, 3)])
+def test_idle_air_goes_beside_spurs_and_behind_a_filter(noise, share, spurs):
+    x = noise(60 * K).astype(complex)
+    x[20 * K + 400 : 25 * K - 400] += 3 * signal("2fsk", 5)[800:]
+    x[40 * K + 400 : 45 * K - 400] += 200 * signal("qpsk", 5)[800:]
+    for amplitude, frequency in zip(spurs, (0.1234, -0.171, 0), strict=False):
+        x += amplitude * np.exp(2j * np.pi * frequency * np.arange(len(x)))
+    assert (
+        {*range(20, 25), *range(40, 45)}
+        <= set(kept(filtered(x, share)))
+        <= {0, *range(19, 26), *range(39, 46), 59}
+    )
+
+
+def test_a_carrier_that_fades_is_no_spur(noise):
+    level = 20 + 15 * np.sin(np.arange(40 * K) / 3000)
+    assert len(kept(level * np.exp(0.7j * np.arange(40 * K)) + noise(40 * K))) == 40
+
+
+@pytest.mark.parametrize("name", ["ofdm-256", "64qam", "2fsk"])
+def test_a_clean_narrow_signal_that_changes_level_is_no_filtered_floor(name):
+    x = filtered(signal(name, 40), 0.5)
+    x[20 * K :] *= 10
+    assert len(kept(x)) == 40

@@ -102,7 +102,7 @@ def test_overlapping_annotations_are_separated_by_band(sigmf_pair, centre):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"annotations": [note(0, 200, "a"), note(100, 200, "b")]}, "'a' and 'b' overlap"),
+        ({"annotations": [note(0, 200, "a"), note(100, 200, "b")]}, "'a', 'b'. overlap"),
         ({"annotations": [note(0, 2000, "a")]}, "truncated"),
         ({"annotations": [note(-1, 200, "a")]}, "core:sample_start must be"),
         ({"annotations": [note(0, "200", "a")]}, "core:sample_count must be"),
@@ -132,3 +132,11 @@ def test_metadata_cannot_point_outside_its_folder(sigmf_pair, noise):
     meta.write_text(meta.read_text().replace("a.bin", "../a.bin"))
     with pytest.raises(ValueError, match="same folder"):
         load_signals(meta)
+
+
+def test_an_overlap_without_bands_is_left_out_and_counted(sigmf_pair, noise, caplog):
+    x, notes = noise(1000), [note(0, 800, "packet"), note(128, 200, "header"), note(700, 300, "other")]
+    signals = load_signals(sigmf_pair(x, notes), 128)
+    assert (signals.classes, signals.labels.tolist()) == (["packet", "other"], [0, 0, 0, 1])
+    assert np.array_equal(signals.iq, [x[start : start + 128] for start in (0, 328, 456, 800)])
+    assert "600 annotated samples where classes overlap; no window is left of ['header']" in caplog.text

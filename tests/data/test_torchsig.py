@@ -143,3 +143,15 @@ def test_the_npy_and_csv_layout(tmp_path, noise):
         ["QPSK", "BPSK", "QPSK"],
         1e6,
     )
+
+
+def test_a_wideband_record_loses_only_its_overlap(tmp_path, noise, caplog):
+    x = noise(8192)
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["0/data"] = x
+        for i, (name, first) in enumerate([("a", 0), ("b", 2000)]):
+            fields = {"class_name": name, "start_in_samples": first, "duration_in_samples": 3500}
+            for key, value in (fields | {"center_freq": 0, "bandwidth": 1, "sample_rate": 4}).items():
+                file[f"0/metadata/{i}/{key}"] = value
+    assert np.array_equal(load_signals(tmp_path).iq, [x[:1024], x[3500:4524]])
+    assert "classes overlap" in caplog.text

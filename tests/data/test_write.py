@@ -41,7 +41,7 @@ def test_everything_survives_a_round_trip(tmp_path, noise, suffix, scale):
         "start": np.arange(12) * 333,
         "snr_db": [np.nan] * 6 + [3] * 6,
         "center_frequency": [433.92e6] * 3 + [np.nan] * 9,
-        "synthetic": [0] * 8 + [1, 1, 2, 2],
+        "synthetic": [1] * 12,
     }
     signals = Signals(iq, [4, 4, 0, 1, 1, 1, 1, 2, 3, 0, 0, 0], NAMES, sample_rate=2.4e6, **fields)
     files = signals.save(tmp_path / f"out.{suffix}")
@@ -221,3 +221,9 @@ def test_a_selection_from_five_gigabytes(tmp_path):
     count, total, kilobytes = map(int, output.split())
     assert (count, total) == (4000, 2000)
     assert kilobytes < 400_000
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES[:5])
+def test_one_window_of_several_classes_loads_back(tmp_path, noise, suffix):
+    signals = Signals(noise(1, 300), [1], ["a", "b", "c"])
+    same(load_signals(signals.save(tmp_path / f"a.{suffix}")[0]), signals)

@@ -1,75 +1,49 @@
-"""HDF5 in RadioML 2018's layout: X (N, L, 2), one-hot Y and SNR Z. TorchSig's files are passed on."""
+"""HDF5 arrays, read by their names and written as RadioML 2018's. TorchSig's files are passed on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
 
-from reformer.data.formats.arrays import find_names, from_arrays
+from reformer.data.formats.array_names import FIELDS, plain
+from reformer.data.formats.arrays import from_arrays
+from reformer.data.formats.layout import Array
 from reformer.data.formats.stream import Stream
 from reformer.data.formats.torchsig_sets import is_torchsig, read_torchsig
-from reformer.data.labels import as_labels
+from reformer.data.options import Options
 from reformer.data.source import Source
 
-# The order of Y's columns in RadioML 2018.01A. The classes.txt that is shipped with it is wrong.
-RADIOML_2018 = (
-    *(
-        "OOK",
-        "4ASK",
-        "8ASK",
-        "BPSK",
-        "QPSK",
-        "8PSK",
-        "16PSK",
-        "32PSK",
-        "16APSK",
-        "32APSK",
-        "64APSK",
-        "128APSK",
-    ),
-    *("16QAM", "32QAM", "64QAM", "128QAM", "256QAM", "AM-SSB-WC", "AM-SSB-SC", "AM-DSB-WC", "AM-DSB-SC"),
-    *("FM", "GMSK", "OQPSK"),
-)
-_ROWS = 2**16  # of one-hot labels at a time
+_ATTRIBUTES = ("classes", "sample_rate", "sample_interval", "center_frequency", "synthetic")
 
 
-def read_hdf5(path: Path) -> Iterator[Source]:
+def read_hdf5(path: Path, options: Options) -> Iterator[Source]:
     if is_torchsig(path):
         yield from read_torchsig(path)
         return
-    with h5py.File(path) as file:
-        names = find_names({key: item for key, item in file.items() if isinstance(item, h5py.Dataset)})
-        iq, labels = file[names.pop("iq")], file[names.pop("labels")] if "labels" in names else None
-        fields = {
-            key: file.attrs[key] for key in ("classes", "sample_rate", "synthetic") if key in file.attrs
-        }
-        fields |= {name: file[key][()] for name, key in names.items()}
-        if (
-            labels is not None
-            and labels.ndim == 2
-            and (labels.shape[1] > 1 or len(fields.get("classes", ())) == 1)
-        ):
-            radioml = labels.name == "/Y" and labels.shape[1] == len(RADIOML_2018)
-            classes = fields.setdefault("classes", RADIOML_2018 if radioml else range(labels.shape[1]))
-            blocks = (labels[row : row + _ROWS] for row in range(0, max(len(labels), 1), _ROWS))
-            fields["labels"] = np.concatenate([as_labels(block, classes)[0] for block in blocks])
-        elif labels is not None:
-            fields["labels"] = labels[()]
-        if "snr_db" in fields and np.isnan(fields["snr_db"]).all():
-            del fields["snr_db"]
-        if not np.any(fields.get("synthetic")):
-            fields.pop("synthetic", None)
-        name, shape, dtype = iq.name, iq.shape, iq.dtype
+    arrays: dict[str, Array] = {}
 
     @contextmanager
-    def open_rows() -> Iterator[Any]:
+    def open_dataset(name: str) -> Iterator[h5py.Dataset]:
         with h5py.File(path) as file:
             yield file[name]
 
-    yield from_arrays(shape, dtype, open_rows, **fields)
+    def collect(name: str, item: h5py.HLObject) -> None:
+        for key in item.attrs:
+            if FIELDS.get(plain(key)) in _ATTRIBUTES:
+                arrays[f"{name}/{key}".lstrip("/")] = Array.of(item.attrs[key])
+        if isinstance(item, h5py.Dataset) and item.shape is not None:
+            arrays[name] = Array(item.shape, item.dtype, partial(open_dataset, name))
+
+    with h5py.File(path) as file:
+        collect("", file)
+        file.visititems(collect)
+        for name in file.keys() - arrays.keys():  # links, which are not visited
+            if (item := file.get(name)) is not None:
+                collect(name, item)
+    yield from_arrays(arrays, options, file_name=path.name)
 
 
 def write_hdf5(stream: Stream, path: Path) -> None:

@@ -1,52 +1,99 @@
 """MATLAB's .mat: SciPy reads versions up to 7, and version 7.3 is HDF5 with the axes reversed."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 from scipy.io import loadmat
+from scipy.io.matlab import MatlabOpaque
 
-from reformer.data.formats.arrays import find_names, from_memory
+from reformer.data.convert import full_scale
+from reformer.data.formats.arrays import from_arrays
+from reformer.data.formats.layout import Array
+from reformer.data.options import Options
 from reformer.data.source import Source
 
+Variables = Iterator[tuple[str, Array]]  # a struct's fields are named as paths
 
-def read_mat(path: Path) -> Iterator[Source]:
+
+def read_mat(path: Path, options: Options) -> Iterator[Source]:
     if h5py.is_hdf5(path):
         with h5py.File(path) as file:
-            names = find_names({key: item for key, item in file.items() if isinstance(item, h5py.Dataset)})
-            arrays = {name: _variable(file[key]) for name, key in names.items()}
+            arrays = dict(_version_7_3(file))
     else:
-        variables = {key: item for key, item in loadmat(path).items() if not key.startswith("__")}
-        arrays = {name: variables[key] for name, key in find_names(variables).items()}
-    iq = arrays.pop("iq")
-    fields = {name: _plain(array) for name, array in arrays.items()}
-    labels = fields.get("labels")
-    if iq.ndim == 2 and len(iq) == 1 and labels is None:  # MATLAB has no 1-D arrays
-        iq = iq[0]
-    if "classes" in fields and labels is not None and labels.ndim == 1 and labels.dtype.kind in "fiu":
-        if labels.min() >= 1 and labels.max() < len(fields["classes"]):
-            raise ValueError("its labels could count from 0 or from 1: save them as class names")
-        fields["labels"] = labels - 1 if labels.min() >= 1 else labels
-    yield from_memory(iq, **fields)
+        arrays = dict(_up_to_version_7(path))
+    yield from_arrays(arrays, options, matlab=True, file_name=path.name)
 
 
-def _variable(item: h5py.Dataset) -> np.ndarray:
+def _up_to_version_7(path: Path) -> Variables:
+    """MATLAB stores whole-valued doubles as small integers, so an array's class is not its type in the file.
+
+    SciPy gives either the class or the imaginary part, so the file is read once for each.
+    """
+    with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
+        typed = loadmat(path, mat_dtype=True)
+    for name, values in loadmat(path).items():
+        if not name.startswith("__"):
+            yield from _variable(name, values, typed.pop(name))
+
+
+def _variable(name: str, values: Any, typed: Any) -> Variables:
+    if isinstance(values, MatlabOpaque):
+        yield _unreadable(values[0][0].decode() if name == "None" else name, (1,))
+    elif not isinstance(values, np.ndarray):  # a sparse matrix
+        yield _unreadable(name, values.shape)
+    elif values.dtype.names and values.size == 1:
+        for field in values.dtype.names:
+            yield from _variable(f"{name}/{field}", values[field].item(), typed[field].item())
+    elif values.dtype == object:
+        pairs = zip(values.flat, typed.flat, strict=True)
+        yield _cells(name, [array for pair in pairs for _, array in _variable(name, *pair)])
+    elif values.dtype.kind == "U":
+        yield name, Array.of(np.char.rstrip(values))  # a character matrix is padded
+    elif values.dtype.kind != "c":
+        yield name, Array.of(typed)
+    elif typed.dtype.kind in "iu":
+        real, imag = (full_scale(part.astype(typed.dtype)) for part in (values.real, values.imag))
+        yield name, Array.of(real + 1j * imag)
+    else:
+        yield name, Array.of(values)
+
+
+def _version_7_3(group: h5py.Group) -> Variables:
+    for name, item in group.items():
+        if isinstance(item, h5py.Dataset):
+            yield _dataset(item.name[1:], item)
+        elif not name.startswith("#"):
+            yield from _version_7_3(item)
+
+
+def _dataset(name: str, item: h5py.Dataset) -> tuple[str, Array]:
     kind = item.attrs.get("MATLAB_class")
-    if "MATLAB_object_decode" in item.attrs:
-        raise ValueError(f"{item.name[1:]} is a string or categorical array: save names with cellstr")
-    values = item[()].T
+    if "MATLAB_object_decode" in item.attrs or not isinstance(item, h5py.Dataset):
+        return _unreadable(name, (1,))
+    values = np.empty(0, "u2") if item.attrs.get("MATLAB_empty") else np.asarray(item[()]).T
     if kind == b"cell":
-        return np.array([_variable(item.file[reference]).item() for reference in values.flat])
+        return _cells(name, [_dataset(name, item.file[reference])[1] for reference in values.flat])
     if kind == b"char":
-        return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in values])
-    return values["real"] + 1j * values["imag"] if values.dtype.names else values
+        values = np.array([row.astype("<u2").tobytes().decode("utf-16-le").rstrip() for row in values])
+    return name, Array.of(values)
 
 
-def _plain(array: np.ndarray) -> np.ndarray:
-    """A row or column as a vector, cells as their contents, and a character matrix without its padding."""
-    if array.dtype.names:
-        raise ValueError("it holds a struct or object: save plain arrays, and names with cellstr")
-    if array.dtype == object:
-        array = np.array([cell.item() for cell in array.flat])
-    return np.atleast_1d((np.char.rstrip(array) if array.dtype.kind == "U" else array).squeeze())
+def _cells(name: str, cells: list[Array]) -> tuple[str, Array]:
+    """Names or numbers as a vector, with '' for an empty cell, and vectors of one length as rows."""
+    sizes = {cell.size for cell in cells}
+    if any(cell.dtype == object for cell in cells) or (max(sizes, default=0) > 1 and len(sizes) > 1):
+        return _unreadable(name, (len(cells),))
+    return name, Array.of([cell.whole().squeeze() if cell.size else "" for cell in cells])
+
+
+def _unreadable(name: str, shape: tuple[int, ...]) -> tuple[str, Array]:
+    """A variable that is refused only if it is needed."""
+
+    def refuse() -> Any:
+        raise ValueError(f"{name} is a string, categorical or other object: save names with cellstr")
+
+    return name, Array(shape, np.dtype(object), refuse)

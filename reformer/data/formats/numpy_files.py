@@ -4,16 +4,20 @@ import io
 import math
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
-from reformer.data.formats.arrays import find_names, from_arrays, from_memory
-from reformer.data.formats.raw import OpenFile
+from reformer.data.formats.arrays import from_arrays
+from reformer.data.formats.byte_streams import OpenFile
+from reformer.data.formats.layout import Array
 from reformer.data.formats.stream import Stream
+from reformer.data.options import Options
 from reformer.data.source import Source
 
 
@@ -38,49 +42,53 @@ class _Rows:
         self.file.seek(0)
         return npy.read_array(self.file)
 
-    def __getitem__(self, rows: slice) -> np.ndarray:
+    def __getitem__(self, rows: slice | tuple[()]) -> np.ndarray:
+        if not isinstance(rows, slice):
+            return self.whole()
         self.file.seek(self.offset + rows.start * self.row_bytes)
         data = self.file.read((rows.stop - rows.start) * self.row_bytes)
         return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
 
 
-def _source(open_file: OpenFile, size: int, **fields: Any) -> Source:
+def _array(open_file: OpenFile, size: int) -> Array:
     @contextmanager
-    def open_rows() -> Iterator[_Rows]:
+    def open_rows() -> Iterator[Any]:
         with open_file() as file:
-            yield _Rows(file, size)
+            rows = _Rows(file, size)
+            yield rows.whole() if rows.by_column else rows
 
-    with open_rows() as rows:
-        if rows.by_column or rows.shape[:1] == (2,):
-            return from_memory(rows.whole(), **fields)
-    return from_arrays(rows.shape, rows.dtype, open_rows, **fields)
-
-
-def read_npy(path: Path, **fields: Any) -> Iterator[Source]:
-    yield _source(lambda: path.open("rb"), path.stat().st_size, **fields)
+    with open_file() as file:
+        rows = _Rows(file, size)
+    return Array(rows.shape, rows.dtype, open_rows)
 
 
-def read_npz(path: Path) -> Iterator[Source]:
-    if not zipfile.is_zipfile(path):
-        raise ValueError("it is truncated, or not an .npz file")
-    with zipfile.ZipFile(path) as archive, ExitStack() as stack:
-        infos = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
-        arrays = {key: _Rows(stack.enter_context(archive.open(i)), i.file_size) for key, i in infos.items()}
-        names = find_names(arrays)
-        iq = infos[names.pop("iq")]
-        fields = {name: arrays[key].whole() for name, key in names.items()}
+def npy_array(path: Path) -> Array:
+    return _array(lambda: path.open("rb"), path.stat().st_size)
 
+
+def read_npy(path: Path, options: Options) -> Iterator[Source]:
+    yield from_arrays({"iq": npy_array(path)}, replace(options, array=None))
+
+
+def read_npz(path: Path, options: Options) -> Iterator[Source]:
     @contextmanager
-    def open_file() -> Iterator[IO[bytes]]:
-        with zipfile.ZipFile(path) as archive, archive.open(iq) as file:
+    def open_member(info: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+        with zipfile.ZipFile(path) as archive, archive.open(info) as file:
             yield file
 
-    yield _source(open_file, iq.file_size, **fields)
+    if not zipfile.is_zipfile(path):
+        raise ValueError("it is truncated, or not an .npz file")
+    with zipfile.ZipFile(path) as archive:
+        infos = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+    yield from_arrays(
+        {key: _array(partial(open_member, i), i.file_size) for key, i in infos.items()}, options
+    )
 
 
 def write_npz(stream: Stream, path: Path) -> None:
     def rest() -> Iterable[tuple[str, Any]]:
-        yield from stream.fields().items()
+        for name, values in stream.fields().items():
+            yield name, values[0] if name == "synthetic" and not np.ptp(values) else values
         yield "classes", stream.classes
         if stream.sample_rate:
             yield "sample_rate", stream.sample_rate

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reformer.data.formats.arrays import from_memory
+from reformer.data.options import Options
 from reformer.data.source import Source
 
 MAGIC = (b"(dp0\n", b"(dp1\n", b"\x80\x02}q")  # how Python 2 starts a pickled dict
@@ -58,7 +59,7 @@ class _Unpickler(pickle._Unpickler):
         return stand_ins[key]
 
 
-def read_pickle(path: Path) -> Iterator[Source]:
+def read_pickle(path: Path, options: Options) -> Iterator[Source]:
     with path.open("rb") as file:
         try:
             table = _Unpickler(file, encoding="latin1").load()

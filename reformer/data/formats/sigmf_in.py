@@ -5,7 +5,6 @@ first header of a non-conforming data set, so the samples are found here.
 """
 
 import hashlib
-import json
 import math
 import re
 import tarfile
@@ -14,7 +13,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import numpy as np
@@ -23,35 +22,30 @@ from sigmf.sigmffile import dtype_info
 from reformer.data.annotations import NO_BAND, Annotation, to_spans
 from reformer.data.convert import as_rate
 from reformer.data.fields import FAKE, MEASURED, PER_WINDOW, as_per_window
-from reformer.data.formats.raw import OpenFile, interleaved
+from reformer.data.formats.byte_streams import OpenFile
+from reformer.data.formats.raw import interleaved, sample_bytes
+from reformer.data.formats.sample_types import SAMPLE_TYPES, other_type, probe
+from reformer.data.formats.sigmf_metadata import Metadata, data_file, data_name, get, parse
 from reformer.data.labels import as_labels
-from reformer.data.source import Source, Spans
+from reformer.data.options import Options
+from reformer.data.source import Source, Spans, recording
 
 MAX_CHANNELS = 64
 
-Metadata = dict[str, Any]
 
-
-def data_file(meta: Path) -> Path:
-    """The file that a .sigmf-meta describes."""
-    data = meta.with_name(_data_name(meta, _parse(meta.read_bytes())))
-    capitals = meta.with_suffix(".SIGMF-DATA")
-    return capitals if not data.exists() and capitals.exists() else data
-
-
-def read_sigmf(path: Path) -> Iterator[Source]:
+def read_sigmf(path: Path, options: Options) -> Iterator[Source]:
     if path.suffix.lower() == ".sigmf-data":
         raise ValueError("its .sigmf-meta is missing")
     if path.suffix.lower() != ".sigmf-meta":
-        yield from _archive(path)
+        yield from _archive(path, options.format)
         return
-    metadata, data = _parse(path.read_bytes()), data_file(path)
+    metadata, data = parse(path.read_bytes()), data_file(path)
     if not data.is_file():
         raise ValueError(f"it is metadata only: its data file {data.name} is missing")
-    yield from _recording(metadata, lambda: data.open("rb"), data.stat().st_size, "")
+    yield from _recording(metadata, lambda: data.open("rb"), data.stat().st_size, "", options.format)
 
 
-def _archive(path: Path) -> Iterator[Source]:
+def _archive(path: Path, format: str | None) -> Iterator[Source]:
     zipped = path.suffix.lower() == ".zip"
 
     @contextmanager
@@ -78,100 +72,86 @@ def _archive(path: Path) -> Iterator[Source]:
         raise ValueError("the archive holds no .sigmf-meta")
     for meta in metas:
         with open_member(members[meta][0]) as file:
-            metadata = _parse(file.read())
-        if (data := meta.with_name(_data_name(meta, metadata))) not in members:
+            metadata = parse(file.read())
+        if (data := meta.with_name(data_name(meta, metadata))) not in members:
             raise ValueError(f"the archive lacks {data}")
         member, size = members[data]
-        yield from _recording(metadata, partial(open_member, member), size, f"#{meta.with_suffix('')}")
+        yield from _recording(
+            metadata, partial(open_member, member), size, f"#{meta.with_suffix('')}", format
+        )
 
 
-def _parse(text: bytes) -> Metadata:
-    try:
-        metadata = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"its metadata is not valid JSON: {error}") from error
-    if not isinstance(metadata, dict) or not isinstance(metadata.get("global"), dict):
-        raise ValueError('its metadata has no "global" object')
-    for section in ("captures", "annotations"):
-        items = metadata.setdefault(section, [])
-        if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-            raise ValueError(f'"{section}" must be a list of objects')
-    return metadata
-
-
-def _data_name(meta: PurePath, metadata: Metadata) -> str:
-    name = _get(metadata["global"], "core:dataset", str, f"{meta.stem}.sigmf-data")
-    if not name.strip(".") or "/" in name or "\0" in name:
-        raise ValueError(f"core:dataset must name a file in the same folder, not {name!r}")
-    return name
-
-
-def _get(item: Metadata, key: str, kind: type, default: Any = ...) -> Any:
-    """A field of the right type: a string, a list, a finite float, or an int that is a count."""
-    value = item.get(key)
-    if value is None:
-        if default is ...:
-            raise ValueError(f"{key} is missing")
-        return default
-    if kind not in (int, float):
-        valid = isinstance(value, kind)
-    else:
-        valid = type(value) in (int, float) and abs(value) < 1e300
-        valid = valid and (kind is float or (0 <= value < 2**62 and value % 1 == 0))
-    if not valid:
-        wanted = {int: "a whole number, 0 or more", float: "a number", str: "a string", list: "a list"}[kind]
-        raise ValueError(f"{key} must be {wanted}, not {value!r:.60}")
-    return kind(value)
-
-
-def _recording(metadata: Metadata, open_file: OpenFile, size: int, part: str) -> Iterator[Source]:
+def _recording(
+    metadata: Metadata, open_file: OpenFile, size: int, part: str, format: str | None
+) -> Iterator[Source]:
     """A source for each capture and channel: samples are not continuous from one capture to the next."""
     info = metadata["global"]
-    datatype = _get(info, "core:datatype", str)
+    datatype = get(info, "core:datatype", str)
     if not (match := re.fullmatch(r"([rc])([fiu]32|f64|[iu]16|[iu]8)(_[lb]e)?", datatype)):
         raise ValueError(f"core:datatype {datatype!r:.60} is not a SigMF data type")
-    if match[1] == "r":
-        raise ValueError(f"it holds real-only samples ({datatype}), not I/Q")
-    dtype = dtype_info(datatype)["component_dtype"]
-    channels = _get(info, "core:num_channels", int, 1)
+    dtype, real = dtype_info(datatype)["component_dtype"], match[1] == "r"
+    channels = get(info, "core:num_channels", int, 1)
     if not 1 <= channels <= MAX_CHANNELS:
         raise ValueError(f"core:num_channels must be from 1 to {MAX_CHANNELS}, not {channels}")
-    rate = as_rate(_get(info, "core:sample_rate", float, None))
-    offset = _get(info, "core:offset", int, 0)
-    if not (gain := _get(info, "reformer:gain", float, 1.0)) > 0:
+    rate = as_rate(get(info, "core:sample_rate", float, None))
+    offset = get(info, "core:offset", int, 0)
+    if not (gain := get(info, "reformer:gain", float, 1.0)) > 0:
         raise ValueError(f"reformer:gain must be positive, not {gain}")
 
-    captures = sorted(metadata["captures"], key=lambda capture: _get(capture, "core:sample_start", int, 0))
-    if not captures or _get(captures[0], "core:sample_start", int, 0) > offset:
+    captures = sorted(metadata["captures"], key=lambda capture: get(capture, "core:sample_start", int, 0))
+    if not captures or get(captures[0], "core:sample_start", int, 0) > offset:
         captures.insert(0, {})
-    headers = [_get(capture, "core:header_bytes", int, 0) for capture in captures]
-    sample_bytes = 2 * dtype.itemsize * channels
-    length, spare = divmod(size - sum(headers) - _get(info, "core:trailing_bytes", int, 0), sample_bytes)
-    edges = [*(max(_get(capture, "core:sample_start", int, 0) - offset, 0) for capture in captures), length]
+    headers = [get(capture, "core:header_bytes", int, 0) for capture in captures]
+    window = get(info, "reformer:window", int, None)
+    if not (real or window or any(headers[1:])):
+        with open_file() as file:
+            dtype = _true_type(probe(file, size - headers[0], headers[0]), dtype, datatype, format)
+    stride = sample_bytes(dtype, real) * channels
+    length, spare = divmod(size - sum(headers) - get(info, "core:trailing_bytes", int, 0), stride)
+    edges = [*(max(get(capture, "core:sample_start", int, 0) - offset, 0) for capture in captures), length]
     if length < 1 or spare or edges[-2] > length:
         raise ValueError(f"its data is empty or truncated: {size} bytes do not fit its {datatype} captures")
-    if checksum := _get(info, "core:sha512", str, None):
+    if checksum := get(info, "core:sha512", str, None):
         with open_file() as file:
             if hashlib.file_digest(file, "sha512").hexdigest() != checksum.lower():  # type: ignore[call-overload]
                 raise ValueError("its data does not match core:sha512: it is truncated, changed or another's")
 
-    if window := _get(info, "reformer:window", int, None):
+    if window:
         spans = _own_spans(metadata, length, window)
         opener = interleaved(open_file, dtype, gain=gain)
-        yield Source(length, opener, rate, spans, window=window, independent=True, part=part)
+        yield Source(length, opener, spans, rate, window=window, independent=True, part=part)
         return
-    bands = [partial(_band, rate, _get(capture, "core:frequency", float, 0.0)) for capture in captures]
+    centres = [get(each, "core:frequency", float, get(each, "frequency", float, None)) for each in captures]
+    bands = [partial(_band, rate, centre or 0.0) for centre in centres]
     by_capture = _annotations(metadata["annotations"], offset, edges, bands)
     labelled = any(each.label for annotations in by_capture for each in annotations)
     skipped = 0
-    for first, stop, header, annotations in zip(edges, edges[1:], headers, by_capture, strict=False):
+    for first, stop, header, centre, notes in zip(
+        edges, edges[1:], headers, centres, by_capture, strict=False
+    ):
         skipped += header
-        spans_here = to_spans(each for each in annotations if each.label) if labelled else None
         # An unlabelled annotation of a whole capture is a note on it, and marks nothing out.
-        marked = [(each.first, each.stop) for each in annotations if each.stop - each.first < stop - first]
+        marked = [(each.first, each.stop) for each in notes if each.stop - each.first < stop - first]
         for channel in range(channels if stop > first else 0):
-            opener = interleaved(open_file, dtype, skipped + first * sample_bytes, channels, channel)
-            yield Source(stop - first, opener, rate, spans_here, marked, part=part, origin=first)
+            opener = interleaved(open_file, dtype, skipped + first * stride, channels, channel, real=real)
+            source = recording(stop - first, opener, rate, marked=marked, real=real, part=part, origin=first)
+            if labelled:
+                source.spans, source.unannotated = to_spans(each for each in notes if each.label), False
+            source.state("center_frequency", centre or None)
+            yield source
+
+
+def _true_type(data: np.ndarray, stated: np.dtype, datatype: str, format: str | None) -> np.dtype:
+    """The stated type, or the user's if the bytes are plainly not of the stated one."""
+    name = next((name for name, code in SAMPLE_TYPES.items() if np.dtype(code) == stated), None)
+    if name is None or not (likely := other_type(data, name)):
+        return stated
+    if format not in SAMPLE_TYPES:
+        raise ValueError(
+            f"its core:datatype is {datatype}, but its bytes look like {likely}: "
+            f"pass --format {likely} (format=), or {name} if the metadata is right"
+        )
+    return np.dtype(SAMPLE_TYPES[format])
 
 
 def _annotations(
@@ -183,10 +163,10 @@ def _annotations(
     """The annotations of each capture, counted from its start."""
     by_capture: list[list[Annotation]] = [[] for _ in bands]
     for item in items:
-        label = (_get(item, "core:label", str, "") or _get(item, "core:description", str, "")).strip()
-        first = _get(item, "core:sample_start", int) - offset
+        label = (get(item, "core:label", str, "") or get(item, "core:description", str, "")).strip()
+        first = get(item, "core:sample_start", int) - offset
         capture = min(bisect_right(edges, max(first, 0)), len(bands)) - 1
-        stop = first + _get(item, "core:sample_count", int, edges[capture + 1] - first)
+        stop = first + get(item, "core:sample_count", int, edges[capture + 1] - first)
         # With an offset the file is one piece of a recording, whose annotations may run into the others.
         if label and (stop < 0 or first > edges[-1] or (stop > edges[-1] and not offset)):
             raise ValueError(
@@ -201,7 +181,7 @@ def _annotations(
 
 def _band(rate: float | None, centre: float, item: Metadata) -> tuple[float, float]:
     """An annotation's edges, which may be at RF or at baseband, in cycles a sample."""
-    low, high = (_get(item, f"core:freq_{edge}_edge", float, math.nan) for edge in ("lower", "upper"))
+    low, high = (get(item, f"core:freq_{edge}_edge", float, math.nan) for edge in ("lower", "upper"))
     for zero in (centre, 0):
         if rate and low < high and abs((low + high) / 2 - zero) < rate / 2:
             return max((low - zero) / rate, -0.5), min((high - zero) / rate, 0.5)
@@ -211,16 +191,14 @@ def _band(rate: float | None, centre: float, item: Metadata) -> tuple[float, flo
 def _own_spans(metadata: Metadata, length: int, window: int) -> Spans:
     """A span for each window of a file that we wrote, where an annotation is a run of like windows."""
     items = metadata["annotations"]
-    first, size = (
-        np.array([_get(a, f"core:sample_{key}", int) for a in items]) for key in ("start", "count")
-    )
+    first, size = (np.array([get(a, f"core:sample_{key}", int) for a in items]) for key in ("start", "count"))
     if not items or (first + size > length).any() or (first[1:] < (first + size)[:-1]).any():
         raise ValueError(f"its annotations are missing, overlap, or are not within its {length} samples")
     counts = size // window
     run = np.repeat(np.arange(len(items)), counts)
     into_run = (np.arange(len(run)) - (counts.cumsum() - counts)[run]) * window
-    names = [_get(item, "core:label", str) for item in items]
-    listed = _get(metadata["global"], "reformer:classes", list, [])
+    names = [get(item, "core:label", str) for item in items]
+    listed = get(metadata["global"], "reformer:classes", list, [])
     labels, classes = as_labels(names, list(dict.fromkeys([*map(str, listed), *names])))
     fields = {}
     for name in PER_WINDOW:

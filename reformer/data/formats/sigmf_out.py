@@ -15,7 +15,7 @@ import numpy as np
 import sigmf
 
 from reformer.data.fields import MEASURED
-from reformer.data.formats.raw import SAMPLE_TYPES
+from reformer.data.formats.sample_types import SAMPLE_TYPES
 from reformer.data.formats.stream import Stream
 
 

@@ -1,6 +1,5 @@
 """TorchSig 2 data sets, on disk or as objects. Its default layouts on disk are read without importing it."""
 
-import csv
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,10 +14,9 @@ from reformer.data.annotations import NO_BAND, Annotation, to_spans
 from reformer.data.convert import as_array, as_rate
 from reformer.data.formats.arrays import from_memory
 from reformer.data.labels import as_names
-from reformer.data.source import Read, Source
+from reformer.data.source import LONGEST_WINDOW, Read, Source
 from reformer.data.torchsig_extra import import_torchsig
 
-LONGEST_WINDOW = 4096  # a longer record is a recording, cut where its signals are
 _LIBRARY_READERS = {"torchsig-homogeneous": "HomogeneousHDF5Reader", "torchsig-packed": "PackedHDF5Reader"}
 _KEYS = (
     *("class_name", "class_index", "snr_db", "sample_rate"),
@@ -88,26 +86,6 @@ def read_objects(items: Any, per_class: int | None) -> Iterator[Source]:
             )
 
 
-def read_npy_folder(path: Path) -> Iterator[Source]:
-    """`path` is the metadata.csv whose rows label the windows of the .npy files beside it, in order."""
-    from reformer.data.formats.numpy_files import read_npy
-
-    with path.open(newline="", encoding="utf-8-sig") as table:
-        rows = [row for row in csv.reader(table) if row and row[0] != "index"]
-    files = sorted(path.parent.glob("[!.]*.npy"))
-    sizes = [len(np.load(file, mmap_mode="r")) for file in files]
-    if any(len(row) != 4 for row in rows) or len(rows) != sum(sizes):
-        raise ValueError(f"it needs a row of index,label,modcod,sample_rate for each of {sum(sizes)} windows")
-    if len(rates := {float(row[3]) for row in rows}) != 1:
-        raise ValueError(f"it must have one sample rate, not {sorted(rates)}")
-    for file, size, stop in zip(files, sizes, itertools.accumulate(sizes), strict=True):
-        for source in read_npy(
-            file, labels=[row[1] for row in rows[stop - size : stop]], sample_rate=min(rates)
-        ):
-            source.part = f"#{file.name}"
-            yield source
-
-
 def _value(dataset: h5py.Dataset) -> Any:
     value = dataset[()]
     return value.decode() if isinstance(value, bytes) else value
@@ -162,7 +140,7 @@ def _record(index: int, data: Any, load: Callable[[], np.ndarray], signals: list
         annotations.append(Annotation(max(first, 0), max(min(stop, length), first, 0), label, band))
     spans = to_spans(annotations)
     if len(signals) == 1 and "snr_db" in signals[0]:
-        spans.fields["snr_db"] = np.array([signals[0]["snr_db"]], np.float32)
+        spans.fields["snr_db"] = np.full(len(spans.first), signals[0]["snr_db"], np.float32)
 
     @contextmanager
     def opened() -> Iterator[Read]:
@@ -170,5 +148,5 @@ def _record(index: int, data: Any, load: Callable[[], np.ndarray], signals: list
             yield read
 
     return Source(
-        length, opened, rate, spans, window=length if whole else None, independent=whole, part=f"#{index}"
+        length, opened, spans, rate, window=length if whole else None, independent=whole, part=f"#{index}"
     )
