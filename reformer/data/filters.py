@@ -78,7 +78,7 @@ def _filtered(
     source: Source, process: Callable[[np.ndarray], np.ndarray], up: int, down: int, margin: int
 ) -> Source:
     """`process` makes `up` samples for each `down` along rows, from those within `margin` of them."""
-    old, window = source.window, source.window and source.window * up // down
+    old, window = source.window, source.window and round(source.window * up / down)
     if window == 0:
         raise ValueError(f"its windows of {old} samples are less than one sample long at the new rate")
     step = min(BATCH, BATCH * up // down)

@@ -36,7 +36,10 @@ def find_files(root: Path, options: Options) -> Found:
         raise FileNotFoundError(f"{printable(root)} does not exist")
     if root.is_file():
         path = _described(_metas_of(root)).get(root, root)
-        return Found({path: _format(path, options.format, True)}, sidecars_of(root), [])
+        # Raw samples are sometimes saved as .txt.
+        misnamed = named_format(path) == "csv" and not holds_samples(path, Options(analytic=True))
+        format = options.format if misnamed and options.format else _format(path, options.format, True)
+        return Found({path: format}, sidecars_of(root), [])
     if not root.is_dir():
         raise ValueError(f"{printable(root)} is neither a file nor a folder")
 

@@ -44,8 +44,8 @@ def class_names(names: list[str], root: str, options: Options) -> list[str | Non
     if options.label_from == "folder":
         return _at(0, folders) if any(folders) else [root] * len(paths)
 
-    level, several = _class_level(folders)
-    if not several and (named := _by_names(paths)):
+    level, sure = _class_level(folders)
+    if not sure and (named := _by_names(paths)):
         return named
     return [root] * len(paths) if level is None else _at(level, folders)
 
@@ -68,7 +68,7 @@ def _numbered(names: Collection[str]) -> bool:
 
 
 def _class_level(folders: list[tuple[str, ...]]) -> tuple[int | None, bool]:
-    """The depth of the class folders, and whether there are several of them."""
+    """The depth of the class folders, and whether they surely are that: several, and no occasions."""
     levels = [set(filter(None, _at(level, folders))) for level in range(max(map(len, folders)))]
     named = [level for level, names in enumerate(levels) if not _sorts(names)]
     if varied := [level for level in named if len(levels[level]) > 1]:
@@ -78,7 +78,7 @@ def _class_level(folders: list[tuple[str, ...]]) -> tuple[int | None, bool]:
     if named and all(len(parts) > named[0] for parts in folders):
         return named[0], False
     level = next((level for level, names in enumerate(levels) if not _all(_SPLIT, names)), None)
-    return level, level is not None and len(levels[level]) > 1
+    return level, False
 
 
 def _refuse_crossed(folders: list[tuple[str, ...]], upper: int, lower: int) -> None:
@@ -104,7 +104,7 @@ def _named(path: PurePosixPath) -> str:
 
 
 def _by_names(paths: list[PurePosixPath]) -> list[str | None] | None:
-    """The classes of files that would all be of one class, if their names say that they are not."""
+    """The classes that the files' names give, where the folders give none."""
     names = [_named(path) for path in paths]
     if len(set(names)) < 2 or _sorts(set(names)):
         return None
@@ -118,6 +118,6 @@ def _by_names(paths: list[PurePosixPath]) -> list[str | None] | None:
     if len(series) > 1 and (len(set(counters)) < len(counters) or min(map(len, series.values())) > 1):
         raise ValueError(
             printable(f"the files' names could be their classes, {sorted(series)[:3]}: ")
-            + f"{_ADVICE} name if they are, or as parent for one class"
+            + f"{_ADVICE} name if they are, or as parent for their folder"
         )
     return None

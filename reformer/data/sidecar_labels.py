@@ -12,10 +12,10 @@ from reformer.data.convert import as_rate
 from reformer.data.fields import as_per_window
 from reformer.data.formats.byte_streams import plain_name
 from reformer.data.formats.label_table import LabelTable, read_label_table
-from reformer.data.formats.numpy_files import npy_array
+from reformer.data.formats.registry import named_format
 from reformer.data.labels import UNLABELLED, as_labels
 from reformer.data.options import Options
-from reformer.data.sidecars import UNREAD_TABLES, key, role
+from reformer.data.sidecars import ARRAY_FORMATS, UNREAD_TABLES, bare_array, key, role
 from reformer.data.source import LONGEST_WINDOW, Source, blame, stored_windows
 
 Files = dict[Path, list[Source]]
@@ -45,7 +45,7 @@ def apply_sidecars(files: Files, sidecars: list[Path], options: Options, alone: 
         below = nameless(partners if partners and key(sidecar) else in_folder[sidecar.parent])
         own = nameless(partners or [path for path in below if path.parent == sidecar.parent])
         with blame(sidecar):
-            if sidecar.suffix.lower() == ".npy":
+            if named_format(sidecar) in ARRAY_FORMATS:
                 used = _apply_array(sidecar, _sources(own), class_lists.get(sidecar.parent))
             elif sidecar.suffix.lower() in UNREAD_TABLES:
                 if used := bool(own):
@@ -71,11 +71,11 @@ def _apply_array(path: Path, sources: list[Source], class_list: Path | None) -> 
         return bool(sources)
     if len(sources) > 1:
         raise ValueError("it could belong to several files: name it as its own, as in a.npy and a_labels.npy")
-    values, count = np.atleast_1d(npy_array(path).whole()), len(sources[0].spans.first)
+    values, count = np.atleast_1d(bare_array(path).whole()), len(sources[0].spans.first)
     if role(path) == "snr_db":
         sources[0].state("snr_db", as_per_window("snr_db", values, count))
     else:
-        _deal(sources, *as_labels(values, class_list and npy_array(class_list).whole(), count), {})
+        _deal(sources, *as_labels(values, class_list and bare_array(class_list).whole(), count), {})
     return True
 
 

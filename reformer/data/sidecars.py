@@ -2,11 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
+
+import numpy as np
 
 from reformer.data.formats.array_names import ALIASES
 from reformer.data.formats.byte_streams import plain_name
+from reformer.data.formats.layout import Array
 from reformer.data.formats.numpy_files import npy_array
 from reformer.data.formats.registry import named_format
 from reformer.data.formats.text_samples import holds_samples
@@ -21,6 +24,7 @@ _ROLES = {
     "classes": "classes",
 }
 _ANY_ROLE = re.compile(rf"(?<![a-z])({'|'.join(_ROLES)})(?![a-z])", re.I)
+ARRAY_FORMATS = ("npy", "pt")
 UNREAD_TABLES = (".xlsx", ".xls", ".ods", ".json", ".parquet")
 
 
@@ -50,6 +54,17 @@ def sidecars_of(path: Path) -> list[Path]:
     return found
 
 
+def bare_array(path: Path) -> Array:
+    """The array of a .npy or .pt file; one of objects if that holds several."""
+    if named_format(path) == "npy":
+        return npy_array(path)
+    from reformer.data.formats.torch_files import load_pt
+
+    data = load_pt(path)
+    several = isinstance(data, Mapping) or (isinstance(data, list | tuple) and any(map(np.ndim, data)))
+    return Array.of(None if several else data)
+
+
 def _words(path: Path) -> list[str]:
     return re.split(r"[\W_]+", Path(plain_name(path)).stem.lower())
 
@@ -57,7 +72,7 @@ def _words(path: Path) -> list[str]:
 def _describes(path: Path, has_partner: bool) -> bool:
     """A capture may have such a word in its name too, as snr_10.npy has."""
     paired = has_partner or not key(path)
-    if path.suffix.lower() == ".npy":
+    if named_format(path) in ARRAY_FORMATS:
         return paired and _is_per_window(path)
     if named_format(path) == "csv":
         return role(path) == "labels" and (paired or not holds_samples(path, Options()))
@@ -66,8 +81,8 @@ def _describes(path: Path, has_partner: bool) -> bool:
 
 def _is_per_window(path: Path) -> bool:
     with blame(path):
-        array = npy_array(path)
-        if array.is_complex or len(array.shape) > 2:
+        array = bare_array(path)
+        if array.is_complex or array.dtype == object or len(array.shape) > 2:
             return False
         if array.size == max(array.shape, default=1):
             return True

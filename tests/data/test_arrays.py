@@ -149,6 +149,12 @@ def test_pytorch_files(tmp_path, noise, named):
         assert named(path) == list(classes)
 
 
+def test_a_tensor_of_labels_beside_one_of_windows(tmp_path, noise, named):
+    torch.save(torch.tensor(noise(3, 128)), tmp_path / "X.pt")
+    torch.save(torch.tensor([1, 0, 1]), tmp_path / "y.pt")
+    assert named(tmp_path) == named(tmp_path / "X.pt") == list("101")
+
+
 def test_a_pytorch_file_runs_nothing(tmp_path):
     class Maker:
         def __reduce__(self):

@@ -40,6 +40,7 @@ def tree(put, noise, tmp_path):
         ("day1/1 day2/1", None, "day1 day2"),
         ("16qam_001 bpsk_001 bpsk_002 ofdm-64_1 qam64", None, "16qam bpsk bpsk ofdm-64 qam64"),
         ("test/bpsk001 train/qpsk-1", None, "bpsk qpsk"),
+        ("0dB/bpsk_1 0dB/qpsk_1 10dB/bpsk_1", None, "bpsk qpsk bpsk"),
         ("monday tuesday garage", None, "set set set"),
         ("20150830_gfile007 gfile002 gfile007", None, "set set set"),
         ("g001_433.92M_250k g002_433.92M_250k", None, "set set"),

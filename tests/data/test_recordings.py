@@ -198,6 +198,11 @@ def test_stored_windows_are_resampled_each_on_its_own():
     signals = load_signals(Signals([tone(0.02, 512), np.zeros(512)], [0, 1], sample_rate=2), resample=1)
     assert np.allclose(signals.iq[0, 30:-30], tone(0.04, 256)[30:-30], atol=1e-3)
     assert not signals.iq[1].any()
+    assert load_signals(Signals(signals.iq, [0, 1], sample_rate=12_001), resample=12_000).window == 256
+
+
+def test_raw_samples_under_a_text_suffix(put, noise):
+    assert np.array_equal(load_signals(put("a.txt", x := noise(1024)), format="cf32").iq, [x])
 
 
 def test_real_recordings_load_as_their_analytic_signal_on_request(tmp_path, put, sigmf_pair):

@@ -22,6 +22,7 @@ from reformer import load_signals
         ("labels.csv", "Bench 3;;\n;;\nid;Class;note\n1;b;x, y\n2;a;\n3;b;\nTotal;3;\n", "bab"),
         ("labels.csv", "a,b\n0,1\n1,0\n0,1\n", "bab"),
         ("labels.csv", "label\nb\n\na\n", "ba"),
+        ("labels.csv", "label\n\nb\na\n\n\n", "ba"),
         ("y.txt", "1.000000000000000000e+00\n-1.000000000000000000e+00\n0.000000000000000000e+00\n", "10"),
         ("metadata.csv", "0,b,1,1e6\n1,a,0,1e6\n2,b,1,1e6\n", "bab"),
         ("y.npy", np.eye(2)[[1, 0, 1]], "101"),
@@ -91,6 +92,8 @@ def test_tables_of_other_things_leave_the_class_folders_alone(tmp_path, put, noi
     [
         ("labels.csv", "label\na\nb\n", "2 labels for 3 windows"),
         ("labels.csv", "", "no rows"),
+        ("labels.csv", "file,label\nX.npy,\n", "no rows"),
+        ("labels.csv", "file,label\nother.npy,a\n", "none of the files.*other.npy"),
         ("labels.csv", "a\nb\nA\n", "'a' and 'A' may be one class"),
         ("labels.csv", "id,label\n2,a\n0,b\n1,b\n", "not in the order of their index"),
         ("labels.csv", "tx,rx\na,c\nb,c\nb,d\n", "no column named label"),

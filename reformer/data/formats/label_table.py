@@ -13,7 +13,7 @@ from reformer.data.formats.delimited import HEAD, Delimited, Row, find_column
 
 LABEL_NAMES = ("classname", "label", "labels", "class", "modulation", "mod", "category", "target", "y")
 INDEX_NAMES = ("index", "idx", "id", "", "n", "no", "row", "window", "sample")
-FILE_NAMES = ("file", "filename", "path", "filepath", "recording", "capture")
+FILE_NAMES = ("file", "filename", "path", "filepath")
 _TORCHSIG = ["index", "label", "modcod", "sample_rate"]  # its metadata.csv has these columns and no header
 _NUMBERS = ("snr_db", "sample_rate", "center_frequency")
 _MISSING = ("", "nan", "n/a", "na", "#n/a", "<na>", "null", "-")
@@ -31,15 +31,16 @@ def read_label_table(
     path: Path, column: str | None, names_a_file: Callable[[str], bool], count: int
 ) -> LabelTable | None:
     """None if it is a table of something else. `count` is the number of windows that it may label."""
-    table = Delimited(path)
+    table, names = Delimited(path), (plain(column),) if column else LABEL_NAMES
     lines = list(table.rows())
     rows = [row for row in lines if row.cells]
-    header, body = _split(table, rows, (plain(column),) if column else LABEL_NAMES)
+    header, body = _split(table, rows, names)
     torchsig = path.name.lower() == "metadata.csv" and bool(rows) and _is_torchsig(table, header, body)
     header = _TORCHSIG if torchsig else header
     if not header and (column or not re.search(r"label|target|(?<![a-z])y(?![a-z])", path.stem.lower())):
         return None
-    if not body:
+    label = find_column(header, names)
+    if not body or (label is not None and not any("".join(row.cells[label : label + 1]) for row in body)):
         raise ValueError("it has no rows of labels")
     if not header and len(body) == 1 and len(body[0].cells) == count:  # all in one row
         body = [Row(body[0].line, [cell]) for cell in body[0].cells]
@@ -48,13 +49,14 @@ def read_label_table(
     if long := [row for row in body if len(row.cells) > width and width == 1]:
         raise ValueError(f"line {long[0].line} has {len(long[0].cells)} values, and the others have one")
     if width == 1:
-        body = _one_for_each(body, lines, count, bool(header))
+        body = _one_for_each(body, lines, count, header)
     body = [Row(line, cells + [""] * (width - len(cells))) for line, cells in body]
-    label = find_column(header, (plain(column),) if column else LABEL_NAMES)
     others = [i for i in range(width) if i != label and width > 1]
     file = None if torchsig else _file_column(header, body, others, names_a_file)
     index = find_column(header, INDEX_NAMES) if header else 0 if width > 1 and _is_index(body) else None
 
+    if file is None and (named := find_column(header, FILE_NAMES)) is not None and len(body) != count:
+        raise ValueError(f"none of the files that it names is here, such as {body[0].cells[named]!r:.80}")
     top = body[0].cells
     if file is not None:
         body = [row for row in body if names_a_file(row.cells[file])]
@@ -88,20 +90,18 @@ def _is_torchsig(table: Delimited, header: list[str], body: list[Row]) -> bool:
     return all(len(cells) == 4 and cells[0].isdigit() and table.is_number(cells[3]) for _, cells in body)
 
 
-def _one_for_each(body: list[Row], lines: list[Row], count: int, has_header: bool) -> list[Row]:
+def _one_for_each(body: list[Row], lines: list[Row], count: int, header: list[str]) -> list[Row]:
     """In a single column, only the count tells an empty label from a gap, or a header from a label."""
-    with_gaps = [row for row in lines if body[0].line <= row.line <= body[-1].line]
-    if len(body) != count == len(with_gaps):
-        return with_gaps
-    below = [row.cells for row in body[1:]]
-    if (
-        not has_header
-        and len(below) == count
-        and body[0].cells not in below
-        and len(set(map(tuple, below))) < count
-    ):
-        return body[1:] if not body[0].cells[0].isdigit() or not below[0][0].isdigit() else body
-    return body
+    header_line = next((row.line for row in lines if header and row.cells is header), 0)
+    with_gaps = [row for row in lines if row.line > header_line]
+    if len(body) < count <= len(with_gaps) and not any(row.cells for row in with_gaps[count:]):
+        return with_gaps[:count]
+
+    if header or len(body) != count + 1:
+        return body
+    top, *below = (row.cells[0] for row in body)
+    stands_out = top not in below and len(set(below)) < count and not (top.isdigit() and below[0].isdigit())
+    return body[1:] if stands_out else body
 
 
 def _file_column(

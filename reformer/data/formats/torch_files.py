@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,10 @@ from reformer.data.source import Source
 
 
 def read_pt(path: Path, options: Options) -> Iterator[Source]:
+    yield from_objects(load_pt(path), options)
+
+
+def load_pt(path: Path) -> Any:
     # NumPy arrays, which often sit beside the tensors, are built from these.
     numbers = [type(np.dtype(code)) for code in "?bBhHiIlLefdFDU"]
     arrays = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float64().__reduce__()[0], *numbers]
@@ -31,7 +36,7 @@ def read_pt(path: Path, options: Options) -> Iterator[Source]:
         data = torch.stack(list(data))
     if not isinstance(data, torch.Tensor | np.ndarray | Mapping | list | tuple):
         raise ValueError(f"it holds a {type(data).__name__}, and no tensor")
-    yield from_objects(data, options)
+    return data
 
 
 def _is_pair(item: object) -> bool:
