@@ -149,6 +149,12 @@ def test_pytorch_files(tmp_path, noise, named):
         assert named(path) == list(classes)
 
 
+def test_pairs_of_unequal_windows_are_refused(tmp_path):
+    torch.save([(torch.ones(2, 128), 0), (torch.ones(2, 129), 1)], tmp_path / "a.pt")
+    with pytest.raises(ValueError, match="differ in shape"):
+        load_signals(tmp_path)
+
+
 def test_a_tensor_of_labels_beside_one_of_windows(tmp_path, noise, named):
     torch.save(torch.tensor(noise(3, 128)), tmp_path / "X.pt")
     torch.save(torch.tensor([1, 0, 1]), tmp_path / "y.pt")

@@ -24,6 +24,8 @@ def load_pt(path: Path) -> Any:
     try:
         with torch.serialization.safe_globals(arrays):  # type: ignore[arg-type]
             data = torch.load(path, map_location="cpu", weights_only=True)
+    except MemoryError:
+        raise ValueError("it is damaged, or larger than the memory that is free") from None
     except pickle.UnpicklingError as error:
         raise ValueError(
             "it is damaged, or holds Python objects, which are not unpickled: "
@@ -31,6 +33,8 @@ def load_pt(path: Path) -> Any:
         ) from error
 
     if isinstance(data, list | tuple) and data and all(_is_pair(item) for item in data):
+        if not all(_same_shape(iq, data[0][0]) for iq, _ in data):
+            raise ValueError("its windows differ in shape: cut them to one length")
         data = (torch.stack([iq for iq, _ in data]), [np.asarray(label).tolist() for _, label in data])
     elif isinstance(data, list | tuple) and data and all(_same_shape(item, data[0]) for item in data):
         data = torch.stack(list(data))
