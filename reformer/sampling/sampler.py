@@ -13,7 +13,8 @@ from torch import Tensor
 from reformer import ranks
 from reformer.arguments import as_key, seed_or_random, whole
 from reformer.channel.prompt import Prompt
-from reformer.data.signals import as_array, as_bounds, as_windows
+from reformer.data.options import as_bounds
+from reformer.data.signals import as_array, as_windows
 from reformer.model import Model
 from reformer.model_file import MIN_WINDOW
 from reformer.threads import side_by_side
