@@ -88,7 +88,7 @@ class Run:
         """Replace the model's verdicts with those that today's `judge` gives its kept fakes."""
         classes = self.records.read()["classes"]
         for name, real, fakes in zip(classes, by_class(self.training), by_class(self.fakes), strict=True):
-            judgement = judge(real.iq, fakes.iq[:JUDGED])
+            judgement = judge(real.iq, fakes.iq[:JUDGED], classes[name]["codec"])
             classes[name] |= {"verdict": judgement.verdict, "reason": judgement.reason}
         self.records.put("classes", classes)
 
@@ -101,13 +101,10 @@ class Run:
             seen, fakes, real, known = (
                 s.iq[s.labels == label] for s in (self.training, self.fakes, pool, reference)
             )
-            receivers = tune(known)
-            quality = (
-                self.model.quality[name] if hasattr(self.model, "quality") else judge(seen, fakes[:JUDGED])
-            )
+            quality, receivers = self.model.quality[name], tune(known)
             classes[name] = {
                 "windows": len(seen),
-                **{key: getattr(quality, key, "-") for key in ("codec", "verdict", "reason")},
+                **{key: getattr(quality, key) for key in ("codec", "verdict", "reason")},
                 "codes": int(self.model.codes[self.model.classes.index(name)]),
                 "points": true_points(name, receivers),
                 "power_db": float(radio.decibels(radio.power(fakes).mean() / radio.power(seen).mean())),

@@ -26,9 +26,10 @@ from reformer.evaluation.text import report_text
 from reformer.evaluation.toppr import TopPR, class_top_pr, raw_top_pr
 from reformer.evaluation.verdict import Judgement, judge
 from reformer.files import StrPath
-from reformer.model import Model, decode, encode
+from reformer.model import Model
 from reformer.quality import VERDICTS
 from reformer.sampling.batch import sample_signals
+from reformer.tokens import decode, encode
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +100,7 @@ def evaluate(
     log.info("Judging the controls")
     report = Report(
         **vars(judged),
-        verdicts=_verdicts(real, sample),
+        verdicts=_verdicts(real, sample, model),
         held_out=jury.judge(jury.held, jury.classifier, control_copies),
         noise=jury.judge(noise, jury.fit(noise), control_copies),
         model=None,
@@ -218,11 +219,12 @@ def _median(values: np.ndarray) -> float:
     return float(np.nanmedian(values)) if np.isfinite(values).any() else 1.0
 
 
-def _verdicts(real: Signals, fakes: Signals) -> dict[str, Judgement]:
+def _verdicts(real: Signals, fakes: Signals, model: Model | None) -> dict[str, Judgement]:
     """Worst first."""
     missing = Judgement("poor", "there are no fakes of this class: generate some, or leave it out", ())
+    codecs = {name: quality.codec for name, quality in model.quality.items()} if model else {}
     pairs = zip(real.classes, by_class(real), by_class(fakes), strict=True)
-    verdicts = {name: judge(a.iq, b.iq) if len(b) else missing for name, a, b in pairs}
+    verdicts = {name: judge(a.iq, b.iq, codecs.get(name)) if len(b) else missing for name, a, b in pairs}
     return dict(sorted(verdicts.items(), key=lambda item: VERDICTS.index(item[1].verdict)))
 
 
