@@ -11,9 +11,11 @@ from reformer.evaluation.radio import decibels, power
 from reformer.evaluation.receivers import baseband, ofdm
 from reformer.evaluation.receivers.bank import SHORTEST, Receivers
 
-RANGE_DB = 45  # below a window's strongest band: what is weaker hides under any receiver's noise
 BANDS = 16
-_FAINT = 10 ** (-RANGE_DB / 10)
+# Floors that are added to powers, since a classifier does not notice what lies below them.
+_STOP_BAND = 10 ** (-33 / 10)  # of a window's strongest band
+_STEADY = 10 ** (-28 / 10)  # the envelope's variance: a ripple of 4%
+_FAINT = 10 ** (-45 / 10)  # a carrier's modulation, which is all that AM and FM have
 LEAST_EVM_DB = -35  # as good as any transmitter's
 MOST_SAMPLES = 2**16  # of one side, before a receiver
 FEWEST_RECEIVED = 32  # windows, however long
@@ -44,13 +46,13 @@ def waveform_traits(real: np.ndarray, fakes: np.ndarray) -> Iterator[Trait]:
         return Trait(measure, kind, values[:count], values[count:], tolerance, unit)
 
     envelope = abs(both)
-    yield trait("envelope ripple", "envelope", decibels(envelope.var(1) + _FAINT), 1.0, " dB")
+    yield trait("envelope ripple", "envelope", decibels(envelope.var(1) + _STEADY), 1.0, " dB")
     yield trait("peak over mean power", "envelope", radio.papr_db(both), 0.6, " dB")
     if both.shape[1] < SHORTEST // 4:
         return
     bandwidth = baseband.occupied_bandwidth(baseband.probes(real))
     spectra = radio.spectra(both)
-    spectra = spectra + _FAINT * np.maximum(spectra.max(1, keepdims=True), 1)
+    spectra = spectra + _STOP_BAND * np.maximum(spectra.max(1, keepdims=True), 1)
     for band, part in enumerate(np.array_split(spectra, BANDS, 1)):
         centre = (band + 0.5) / BANDS - 0.5
         yield trait(f"power at {centre:+.2f} cycles a sample", "spectrum", decibels(part.mean(1)), 3.0, " dB")
@@ -63,13 +65,13 @@ def waveform_traits(real: np.ndarray, fakes: np.ndarray) -> Iterator[Trait]:
     y = radio.unit_power(baseband.channel_filter(both, min(2 * bandwidth, 1.0)))
     step = int(np.clip(0.5 / bandwidth, 1, both.shape[1] // 16))
     envelope = abs(y)
-    yield trait("in-band envelope ripple", "envelope", decibels(envelope.var(1) + _FAINT), 0.7, " dB")
+    yield trait("in-band envelope ripple", "envelope", decibels(envelope.var(1) + _STEADY), 0.7, " dB")
     yield trait("share of dips", "envelope", (envelope < 0.5).mean(1), 0.03)
     slow = ndimage.uniform_filter1d(envelope, min(32 * step, both.shape[1] // 2))
-    yield trait("slow swing of the level", "envelope", decibels(slow.var(1) + 1e-3), 2.0, " dB")
+    yield trait("slow swing of the level", "envelope", decibels(slow.var(1) + _STEADY), 2.0, " dB")
     for lag, name in ((step, "short"), (4 * step, "long")):
         change = (envelope[:, lag:] - envelope[:, :-lag]).var(1)
-        yield trait(f"{name}-term envelope change", "envelope", decibels(change + _FAINT), 1.0, " dB")
+        yield trait(f"{name}-term envelope change", "envelope", decibels(change + 2 * _STEADY), 1.0, " dB")
     turn = y[:, step:] * y[:, :-step].conj()
     weight, angle = abs(turn), np.angle(turn)
     mean, square = (baseband.masked_mean(abs(angle) ** p, weight)[:, 0] for p in (1, 2))

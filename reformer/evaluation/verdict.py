@@ -19,6 +19,7 @@ from reformer.quality import VERDICTS
 
 MOST_SAMPLES = 2**17  # of one side
 FEWEST_WINDOWS = 48  # that are kept of a side, however long
+FEWEST_SAMPLES = 1024  # real ones: fewer show too little of a signal, unless a receiver finds its symbols
 
 
 class _Bar(NamedTuple):
@@ -89,13 +90,23 @@ def judge(real: np.ndarray, fakes: np.ndarray, codec: str | None = None) -> Judg
     found = [traits.level(real, fakes)]
     real, fakes = _prepared(real), _prepared(fakes)
     found += traits.waveform_traits(real, fakes)
-    found += traits.receiver_traits(real, fakes, tune(real))
+    found += traits.receiver_traits(real, fakes, receivers := tune(real))
 
     def rank(check: Check) -> tuple[int, int]:
         return VERDICTS.index(check.verdict), list(_LOSSES).index(check.kind)
 
     checks = tuple(sorted(map(_check, found), key=rank))
     worst = checks[0]
+    if (
+        worst.verdict == "good"
+        and real.size < FEWEST_SAMPLES
+        and not (receivers.eye or receivers.constellation)
+    ):
+        return Judgement(
+            "doubtful",
+            f"{real.size} samples with no clear symbols are too few to tell: try more windows",
+            checks,
+        )
     if worst.verdict == "good":
         kinds = list(dict.fromkeys(check.kind for check in checks))
         return Judgement("good", f"as real in {', '.join(kinds[:-1])} and {kinds[-1]}", checks)

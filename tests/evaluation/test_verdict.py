@@ -59,6 +59,12 @@ def test_each_damage_fails_its_own_kind_of_check(fakes, kind):
     assert judgement.verdict != "good" and kind in failed(judgement)
 
 
+def test_a_few_samples_are_enough_only_if_they_show_symbols():
+    assert judge(windows("qpsk", 3, 0, 128), windows("qpsk", 100, 1, 128)).verdict == "good"
+    assert judge(noise(10, 0, 128), noise(100, 1, 128)).verdict == "good"
+    assert "too few to tell" in judge(noise(3, 0, 128), noise(100, 1, 128)).reason
+
+
 def test_the_codec_in_use_is_not_advised():
     real, fakes = windows("2gfsk", 3, 0), noise(50, 0)
     assert 'try codec="fsk"' in judge(real, fakes).reason and "codec" not in judge(real, fakes, "fsk").reason

@@ -127,8 +127,9 @@ def tune(probes: np.ndarray, lines: Lines) -> LinearReceiver | None:
     symbols = sampled.on.shape[1]
     mistuned = replace(best, rate=wrong_rate(best.rate, symbols))
     error, z, on = best.symbols(probes)
+    counted = max(np.median(on.sum(1)), 1)  # a short pulse leaves few
     error = np.where(news(best.constellation.nearest(z), on) > LEAST_NEWS * on.sum(1), error, 1)
-    return best if opens(np.sqrt(error), np.sqrt(mistuned.symbols(probes).error), symbols) else None
+    return best if opens(np.sqrt(error), np.sqrt(mistuned.symbols(probes).error), counted) else None
 
 
 def _sample(iq: np.ndarray, rate: float, centre: float, offset: bool) -> _Sampled:
