@@ -19,7 +19,7 @@ from reformer.evaluation.networks import Cnn
 from reformer.evaluation.overlap import unseen, with_origins
 from reformer.evaluation.render import save_gain
 from reformer.evaluation.results import Arms, Estimate
-from reformer.evaluation.sets import balance, comparable, recorded, thin
+from reformer.evaluation.sets import balance, comparable, only, recorded, thin
 from reformer.evaluation.shortcuts import shortcuts
 from reformer.evaluation.text import gain_text
 from reformer.files import StrPath
@@ -86,6 +86,8 @@ def gain(
 
     def train_and_sample(train: Signals, seed: int) -> Signals:
         model = train_model(train, preset=preset, seed=seed, steps=steps, minutes=minutes)
+        if poor := _poor(model):
+            notes.append(f"Seed {seed}: real windows stand in for the poor fakes of {', '.join(poor)}.")
         return training_fakes(model, train, n, seed)
 
     tests, chosen, cues = [], [], []
@@ -135,8 +137,20 @@ def _fair_test(test: Signals, train: Signals, fakes: Signals, notes: list[str]) 
 
 
 def training_fakes(model: Model, train: Signals, n: int, seed: int) -> Signals:
-    """What the arms with fakes add to `train`, the windows that `model` learned from."""
-    return sample_signals(model, n, seed=seed)
+    """What the arms with fakes add to `train`, the windows that `model` learned from.
+
+    That is `n` fakes a class. A poor class's would teach their faults, so its real windows stand in for them.
+    """
+    sound = [name for name in model.classes if name not in _poor(model)]
+    parts = [sample_signals(model, n, sound, seed=seed)] if sound else []
+    for name in _poor(model):
+        real = only(train, [name])
+        parts.append(real[np.arange(n) % len(real)])
+    return Signals.concatenate(parts)
+
+
+def _poor(model: Model) -> list[str]:
+    return [name for name, quality in model.quality.items() if quality.verdict == "poor"]
 
 
 def train_arm(

@@ -62,7 +62,14 @@ def gain_text(result: Arms) -> str:
     rows = [row("all", result.arms), *(row(f"{snr:g} dB", arms) for snr, arms in result.per_snr.items())]
     chosen = dict.fromkeys(", ".join(names) or "none" for names in result.augmentations)
     table = _table(["test accuracy", *result.arms], rows)
-    return "\n".join([table, f"Classic augmentation: {'; or '.join(chosen)}.", *result.notes, result.verdict])
+    return "\n".join(
+        [
+            table,
+            f"Classic augmentation: {'; or '.join(chosen)}.",
+            *map(printable, result.notes),
+            result.verdict,
+        ]
+    )
 
 
 def _width() -> int:

@@ -1,5 +1,6 @@
 """`gain`: fair arms, no leak, and a verdict that follows the evidence."""
 
+import copy
 import json
 
 import numpy as np
@@ -7,7 +8,8 @@ import pytest
 import torch
 
 from reformer import Signals, gain, make_dataset
-from reformer.evaluation.gain import choose_augmentations, train_arm
+from reformer.evaluation.gain import choose_augmentations, train_arm, training_fakes
+from reformer.quality import Quality
 
 
 class Spectral(torch.nn.Linear):
@@ -121,3 +123,15 @@ def test_near_copies_and_marked_fakes_are_named():
 def test_a_carrier_that_gives_the_class_away_is_named():
     result = run(tones(0, 60, [10]), lambda train, seed: train, seeds=1, classifier_steps=2)
     assert list(result.shortcuts) == ["carrier offset"] and "by carrier offset (" in str(result)
+
+
+@pytest.mark.parametrize("poor", [[], ["2fsk"], ["16qam", "2fsk", "ofdm-64"]])
+def test_real_windows_stand_in_for_a_poor_class(default_model, noisy_set, poor):
+    model = copy.copy(default_model)
+    model.quality = {
+        name: Quality("waveform", "poor" if name in poor else "doubtful", "") for name in model.classes
+    }
+    added = training_fakes(model, noisy_set, 30, 0)
+    for label, name in enumerate(added.classes):
+        real = np.isin(added.iq[added.labels == label, 0], noisy_set.iq[:, 0])
+        assert real.tolist() == [name in poor] * 30

@@ -26,7 +26,7 @@ _SPANS = (0.5, 1, 1.5, 2, 3, 4, 5)  # symbols
 # eye.
 _STARTS = ((0.5, 0.5), (0.5, 1, 0, -0.5), (1, 1, 0, -1))
 _WIDENINGS = (2.5, 6)  # of the band searched: at a small index most of the power is in the carrier
-_AS_GOOD = 0.75  # of the best merit, at which a submultiple of its rate is preferred
+_AS_GOOD = 0.62  # of the best merit, at which a slower rate is preferred: half the true rate has 0.5
 _MOST_SYMBOLS = 128  # of a window
 _SYMBOLS_A_LEVEL = 4  # with fewer, any values fit
 _FITTED = 4  # numbers for each window: centre, deviation, timing and its drift

@@ -12,10 +12,9 @@ LEAST_NEWS = 0.1  # share of the symbols: random bits have 0.5, and a tone none
 
 
 def news(decisions: np.ndarray, on: np.ndarray) -> np.ndarray:
-    """How many of each window's decisions the best short period, of 1 to 4 symbols, fails to foretell."""
-    changes = [
-        (decisions[:, lag:] != decisions[:, :-lag]) & on[:, lag:] & on[:, :-lag] for lag in range(1, 5)
-    ]
+    """How many of each window's decisions the best short period, of up to 8 symbols, fails to foretell."""
+    lags = range(1, int(np.clip(on.shape[1] // 4, 4, 8)) + 1)
+    changes = [(decisions[:, lag:] != decisions[:, :-lag]) & on[:, lag:] & on[:, :-lag] for lag in lags]
     return np.min([changed.sum(1) for changed in changes], 0)
 
 
