@@ -23,7 +23,7 @@ FEWEST_RECEIVED = 32  # windows, however long
 
 @dataclass(frozen=True)
 class Trait:
-    """One figure of each real window and of each fake."""
+    """One figure, or one yes or no, of each real window and of each fake."""
 
     measure: str
     kind: str  # what is lost if it fails, such as level, spectrum or eye
@@ -95,7 +95,7 @@ def receiver_traits(real: np.ndarray, fakes: np.ndarray, receivers: Receivers) -
     if receivers.widths:
         errors = receivers.widths.measure(real, tuned_on=True), receivers.widths.measure(fakes)
         keyed = [np.isfinite(error) for error in errors]
-        yield Trait("share of keyed windows", "pulse widths", keyed[0] * 1.0, keyed[1] * 1.0, 0.1)
+        yield Trait("share of keyed windows", "pulse widths", keyed[0], keyed[1], 0)
         if keyed[0].any() and keyed[1].any():
             errors = errors[0][keyed[0]], errors[1][keyed[1]]
             yield Trait(receivers.widths.label, "pulse widths", *errors, 0.05, only_rises=True)

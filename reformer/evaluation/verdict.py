@@ -18,7 +18,7 @@ from reformer.evaluation.receivers.baseband import spread, strongest_stretch
 from reformer.quality import VERDICTS
 
 MOST_SAMPLES = 2**17  # of one side
-FEWEST_WINDOWS = 48  # that are kept of a side, however long
+KEPT_WINDOWS = (48, 1000)  # of a side, however long and however short
 FEWEST_SAMPLES = 1024  # real ones: fewer show too little of a signal, unless a receiver finds its symbols
 
 
@@ -26,9 +26,10 @@ class _Bar(NamedTuple):
     tolerances: float  # how many of a trait's tolerances are forgiven
     share: float  # of the windows, that must be missing or invented
     chance: float  # Fisher's p. A class takes some forty tests, each at its most telling value
+    heeds_rare: bool  # whether losing a rare kind of window is enough
 
 
-_BARS = {"poor": _Bar(2, 0.5, 2e-4), "doubtful": _Bar(1, 0.2, 2e-3)}
+_BARS = {"poor": _Bar(2, 0.5, 2e-4, False), "doubtful": _Bar(1, 0.2, 2e-3, True)}
 # A receiver applies only where the real windows have passed its own test, so less evidence is asked again.
 _RECEIVED = {"eye": 15, "constellation": 15, "subcarriers": 15, "symbol clock": 5}  # times the chance
 _RARE = 5  # a kind of window that one side has this many times as often is lost, however small its share
@@ -56,7 +57,7 @@ _LOSSES = {  # by kind, the most telling first
 
 @dataclass(frozen=True)
 class Check:
-    """One measure. `real` and `fake` are medians, or the quantile at which a failed measure differs."""
+    """One measure's medians or shares, or else the quantile at which it fails."""
 
     measure: str
     kind: str
@@ -87,7 +88,7 @@ def judge(real: np.ndarray, fakes: np.ndarray, codec: str | None = None) -> Judg
         raise ValueError(f"need windows (N, L) of one length, not shapes {real.shape} and {fakes.shape}")
     if not (np.isfinite(real).all() and np.isfinite(fakes).all()):
         raise ValueError("the windows hold NaN or infinite values")
-    found = [traits.level(real, fakes)]
+    found = [traits.level(spread(real, KEPT_WINDOWS[1]), spread(fakes, KEPT_WINDOWS[1]))]
     real, fakes = _prepared(real), _prepared(fakes)
     found += traits.waveform_traits(real, fakes)
     found += traits.receiver_traits(real, fakes, receivers := tune(real))
@@ -97,16 +98,10 @@ def judge(real: np.ndarray, fakes: np.ndarray, codec: str | None = None) -> Judg
 
     checks = tuple(sorted(map(_check, found), key=rank))
     worst = checks[0]
-    if (
-        worst.verdict == "good"
-        and real.size < FEWEST_SAMPLES
-        and not (receivers.eye or receivers.constellation)
-    ):
-        return Judgement(
-            "doubtful",
-            f"{real.size} samples with no clear symbols are too few to tell: try more windows",
-            checks,
-        )
+    too_few = real.size < FEWEST_SAMPLES and not (receivers.eye or receivers.constellation)
+    if worst.verdict == "good" and too_few:
+        reason = f"{real.size} samples with no clear symbols are too few to tell: try more windows"
+        return Judgement("doubtful", reason, checks)
     if worst.verdict == "good":
         kinds = list(dict.fromkeys(check.kind for check in checks))
         return Judgement("good", f"as real in {', '.join(kinds[:-1])} and {kinds[-1]}", checks)
@@ -117,7 +112,7 @@ def judge(real: np.ndarray, fakes: np.ndarray, codec: str | None = None) -> Judg
 
 def _prepared(iq: np.ndarray) -> np.ndarray:
     """A bounded number of windows at unit power."""
-    iq = spread(iq, max(FEWEST_WINDOWS, MOST_SAMPLES // iq.shape[1]))
+    iq = spread(iq, int(np.clip(MOST_SAMPLES // iq.shape[1], *KEPT_WINDOWS)))
     return unit_power(strongest_stretch(iq.astype(complex), LONGEST)).astype(np.complex64)
 
 
@@ -130,6 +125,10 @@ def _check(trait: traits.Trait) -> Check:
             real, fakes = sign * trait.real, sign * trait.fakes - bar.tolerances * tolerance
             if (where := _excess(fakes, real, bar)) is not None:
                 verdict, quantile = name, where if sign > 0 else 1 - where
+    if trait.real.dtype == bool:
+        return Check(
+            trait.measure, trait.kind, float(trait.real.mean()), float(trait.fakes.mean()), "", verdict
+        )
     if abs(np.median(trait.real) - np.median(trait.fakes)) > trait.tolerance:
         quantile = 0.5
     figures = [float(np.quantile(values, quantile)) for values in (trait.real, trait.fakes)]
@@ -146,7 +145,7 @@ def _excess(higher: np.ndarray, lower: np.ndarray, bar: _Bar) -> float | None:
     )
     shares = above[0] / n, above[1] / m
     telling = shares[0] - shares[1] >= bar.share
-    if bar.share < 0.5:
+    if bar.heeds_rare:
         rare = (shares[0] >= _RARE * shares[1]) | (1 - shares[1] >= _RARE * (1 - shares[0]))
         telling |= rare & (shares[0] > shares[1])
     if not telling.any():

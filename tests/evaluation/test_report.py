@@ -146,6 +146,7 @@ def test_the_report_opens_with_the_worst_class_and_hides_raw_top_f1(tmp_path):
         report.save(tmp_path / f"report.{suffix}")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.index("the FSK eye differs") < page.index("as real in") < page.index("Accuracy")
+    assert "Found in the real signals: 2-level FSK at 1" in page
     assert "<h2>Eyes" in page and "<h2>Frequency" in page and "<h2>Pulse" not in page
     assert "on raw I/Q" not in page + str(report) and 0 <= report.raw_top_f1 <= 1
     assert (

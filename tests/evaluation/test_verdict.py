@@ -79,6 +79,17 @@ def test_a_check_holds_both_figures():
     )
 
 
+def test_pulses_of_other_widths_and_missing_pulses_are_poor():
+    def keyed(width, n, seed):
+        delay = np.random.default_rng(seed).integers(200, size=(n, 1))
+        return ((np.arange(1024) + delay) // width % 2) + 0.05 * noise(n, seed)
+
+    real = keyed(50, 5, 0)
+    assert judge(real, keyed(50, 50, 1)).verdict == "good"
+    assert judge(real, keyed(70, 50, 1)).reason.startswith("pulses and gaps differ (pulse-width error 0.3")
+    assert "share of keyed windows 0.00, real 1.00" in judge(real, 0.7 * noise(50, 1)).reason
+
+
 def test_rare_bursts_among_idle_windows_must_be_kept():
     def mixed(bursts, idle, seed):
         return np.r_[windows("qpsk", bursts, seed, 256), 0.02 * noise(idle, seed, 256)]

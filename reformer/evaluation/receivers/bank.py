@@ -24,6 +24,11 @@ class Receivers:
     clock: Clock | None = None
     widths: pulses.PulseReceiver | None = None
 
+    def __str__(self) -> str:
+        return "; ".join(
+            str(each) for each in (self.eye or self.constellation or self.clock, self.widths) if each
+        )
+
 
 def tune(real: np.ndarray) -> Receivers:
     """From complex windows (N, L), and nothing else."""
