@@ -1,7 +1,7 @@
 """Between symbols and samples at any symbol period, in the frequency domain.
 
-s(t) = sum_k a_k p(t (1 + clock) / period - (k - MARGIN + timing)), where the pulse p is a root-raised cosine
-or a smoothed square, plus a short filter of `taps`.
+s(t) = sum_k a_k p(t (1 + clock) / period - (k - MARGIN + timing)), where the pulse p is a raised cosine,
+its root or a smoothed square, plus a short filter of `taps`.
 """
 
 import math
@@ -51,6 +51,7 @@ class Pulse:
     rolloff: float  # of a root-raised cosine; for a square, the deviation in symbols of a Gaussian filter
     square: bool = False
     taps: Tensor | None = field(default=None, compare=False, repr=False)  # (TAPS,) added in every window
+    raised: bool = False  # a whole raised cosine, as when the receiver's matched filter is already in
 
     def __post_init__(self) -> None:
         shaped = self.taps is None or (self.taps.shape, self.taps.dtype) == ((TAPS,), torch.complex64)
@@ -59,7 +60,7 @@ class Pulse:
             raise ValueError(f"{self} is out of range")
 
     def __str__(self) -> str:
-        shape = "square" if self.square else f"roll-off {self.rolloff:.2f}"
+        shape = "square" if self.square else f"{'raised cosine, ' * self.raised}roll-off {self.rolloff:.2f}"
         if self.square and self.rolloff * self.period > 0.5:
             shape = f"Gaussian, BT {math.sqrt(math.log(2)) / (2 * math.pi * self.rolloff):.2f}"
         return f"{self.period:.4g} samples a symbol, {shape if self.taps is None else 'a measured pulse'}"
@@ -96,7 +97,8 @@ class Pulse:
     def response(self, f: Tensor) -> Tensor:
         """At `f` cycles a symbol, without the taps."""
         if not self.square:
-            return torch.from_numpy(rrc_response(f.numpy(), self.rolloff)).float()
+            root = torch.from_numpy(rrc_response(f.numpy(), self.rolloff)).float()
+            return root.square() / math.sqrt(1 - self.rolloff / 4) if self.raised else root
         held = (f.sinc() / (f / self.period).sinc()).where(2 * f.abs() < self.period, 0)
         return held * torch.exp(-2 * (math.pi * self.rolloff * f) ** 2)
 

@@ -12,13 +12,13 @@ from reformer.codecs.base import Setup
 from reformer.codecs.linear.acquisition import acquire
 from reformer.codecs.linear.codec import LinearCodec
 from reformer.codecs.linear.modem import FEW_SYMBOLS, SHORT_ECHOES
-from reformer.codecs.linear.short_windows import polish
+from reformer.codecs.linear.short_windows import MODEL_ERROR, polish
 from reformer.codecs.symbols.constellation import UNKNOWN
 from reformer.dsp.carrier import find_carriers
-from reformer.dsp.equalisers import neighbour_correlation
+from reformer.dsp.equalisers import CARRIER_LINE, neighbour_correlation
 from reformer.dsp.phasors import power
 from reformer.dsp.pulses import MIN_PERIOD, TAPS, Path, Pulse
-from reformer.dsp.spectrum import carrier_spread, occupied_band
+from reformer.dsp.spectrum import carrier_spread, noise_floor, occupied_band, spectrum
 from reformer.dsp.statistics import steady_image
 from reformer.dsp.symbol_rate import MIN_SYMBOLS, SURE, Line, distinct, envelope_lines, offset_lines, snap
 
@@ -51,7 +51,9 @@ def front_ends(x: Tensor, setup: Setup) -> list[LinearCodec]:
     y = levels(x, centre).undo(x)
     for line in offset_lines(y, 1):
         if line.surprise > SURE / 2 and line.period * 2 * occupied_band(y) > BANDWIDTHS[0]:
-            found.append(replace(blank, pulse=Pulse(snap(line.period, x.shape[1], 0.1), 0.35), offset=True))
+            found.append(
+                replace(blank, pulse=_best_spectrum(y, snap(line.period, x.shape[1], 0.1)), offset=True)
+            )
     return found
 
 
@@ -67,12 +69,15 @@ def _pulses(x: Tensor, centre: float | None, offers: Sequence[float]) -> list[Pu
     long = [
         line for line in sure[:2] or offered if length / line.period > FEW_SYMBOLS and line in sure + likely
     ]
-    pulses = [_best_shape(y, snap(line.period, length, 0.1)) for line in long]
+    long_periods = [snap(line.period, length, 0.1) for line in long]
+    pulses = [_best_shape(y, period) for period in long_periods]
+    pulses += [pulse for period in long_periods[:1] if (pulse := _best_spectrum(y, period)).raised]
 
     short = [line for line in distinct(likely + sure, length) if length / line.period <= FEW_SYMBOLS]
     some = slice(POLISHED_WINDOWS)
     starts = [Pulse(line.period, 0.35) for line in short]
     starts += [pulse for line in short[:2] if (pulse := _best_shape(y, line.period)).square]
+    starts += [pulse for line in short[:1] if (pulse := _best_spectrum(y, line.period)).raised]
     polished = [polish(x[some], pulse, channel[some]) for pulse in starts]
     return [min(polished, key=lambda pair: pair[1])[0], *pulses] if polished else pulses
 
@@ -83,6 +88,21 @@ def _best_shape(y: Tensor, period: float) -> Pulse:
     smooth = [Pulse(period, i / 20) for i in range(2, 21, 2) if 1 + i / 20 < period + 0.11]
     return max(
         [*smooth, Pulse(period, 0, square=True)], key=lambda p: float(power(p.match(y, path, quiet)[0]).sum())
+    )
+
+
+def _best_spectrum(y: Tensor, period: float) -> Pulse:
+    """The raised cosine, or root of one, under which the windows' spectrum is likeliest, by Whittle's rule."""
+    density, floor = spectrum(y).mean(0), noise_floor(y).mean() + MODEL_ERROR
+    density = torch.minimum(density, CARRIER_LINE * density[density > density.mean()].median().nan_to_num(1))
+
+    def nats(pulse: Pulse) -> float:
+        shape = pulse.response(torch.fft.fftfreq(y.shape[1]) * period).square()
+        expected = shape * (density.mean() / shape.mean()) + floor
+        return float((expected.log() + density / expected).sum())
+
+    return min(
+        (Pulse(period, i / 20, raised=raised) for i in range(2, 21) for raised in (False, True)), key=nats
     )
 
 

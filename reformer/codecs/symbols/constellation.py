@@ -229,4 +229,6 @@ CONSTELLATION = Layout(
     Constellation,
     {"codes": Tensor, "weights": Tensor, "order": int, "excess_variance": float, "regular": bool},
 )
-PULSE = Layout(Pulse, {"period": float, "rolloff": float, "square": bool, "taps": Tensor | None})
+PULSE = Layout(
+    Pulse, {"period": float, "rolloff": float, "square": bool, "taps": Tensor | None, "raised": bool}
+)
