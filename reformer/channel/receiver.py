@@ -43,7 +43,9 @@ class Receiver:
         low, high = float(values[0]), float(values[-1])
         places = (values.double() - low) / max(high - low, 1e-30)
 
-        on_rails, beside = counts[0] + counts[-1], counts[1:-1][(places[1:-1] - 0.5).abs() > 0.495].sum()
+        near = (places - 0.5).abs() > 0.495
+        near[:2] = near[-2:] = True  # on a converter's grid, the next level may be further in than that
+        on_rails, beside = counts[0] + counts[-1], counts[1:-1][near[1:-1]].sum()
         varied = len((places * 1e4).round().unique()) > 64  # a clean signal on a lattice has no rails
         component = LEVELS["component"](x)
         least = 3 * len(x) if component.min() == component.max() else 4

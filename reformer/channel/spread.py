@@ -18,16 +18,23 @@ from reformer.dsp.pulses import MOST_CLOCK_ERROR
 
 SAMPLES = 512  # of the channel, kept for each class
 KS_LIMIT = 1.73  # Kolmogorov and Smirnov's statistic at the 0.5% level
+KS_NOISE = 1.25  # and at the 10% level: noise often does differ by class, and decides a fake's spectrum
 TIMING_STEPS = 16  # in a symbol: timings that differ by less are the same
 BLENDED_PATHS = 10  # with this many windows, half of a fake's multipath is new
 # Impairments of any signal, and those that mean the same only under the same modulator.
 GENERAL = ("gain", "noise", "frequency")
-PARTICULAR = ("timing", "multipath", "clock", "drift", "phase_noise", "compression")
-POSITIVE = ("gain", "noise", "phase_noise", "compression")  # spread by factors rather than steps
+PARTICULAR = ("timing", "multipath", "clock", "drift", "phase_noise", "amplitude_noise", "compression")
+# These are spread by factors rather than steps, with at most this deviation of the logarithm.
+POSITIVE = {"gain": 0.1, "noise": 0.7, "phase_noise": 0.3, "amplitude_noise": 0.3, "compression": 0.3}
 
 
-def spread(pools: list[Pool], modulators: list[Hashable], generator: torch.Generator) -> list[Pool]:
-    """Each pool with SAMPLES channels. Pools with equal `modulators` lend each other more."""
+def spread(
+    pools: list[Pool], modulators: list[Hashable], white: list[bool], generator: torch.Generator
+) -> list[Pool]:
+    """Each pool with SAMPLES channels. Pools with equal `modulators` lend each other more.
+
+    A power of noise means the same to two pools only if the noise of both is `white`.
+    """
     # One draw picks the window for every impairment, so a class that borrows nothing keeps its joint values.
     u = torch.rand(SAMPLES, generator=generator)
 
@@ -40,6 +47,10 @@ def spread(pools: list[Pool], modulators: list[Hashable], generator: torch.Gener
     for name in GENERAL + PARTICULAR:
         own = [vars(pool.samples)[name] for pool in pools]
         alike = _alike_in(name, own) & (same | (name in GENERAL))
+        if name == "noise":
+            alike &= torch.tensor(white) & torch.tensor(white)[:, None] | torch.eye(
+                len(pools), dtype=torch.bool
+            )
         for change, jitter, lenders in zip(changes, jitters, alike, strict=True):
             values = torch.cat([own[other] for other in lenders.nonzero()[:, 0].tolist()])
             change[name] = _smoothed(name, drawn(values), values, generator)
@@ -63,7 +74,7 @@ def _smoothed(name: str, drawn: Tensor, values: Tensor, generator: torch.Generat
         return _blended(drawn, values, generator)
     steps = torch.randn(len(drawn), generator=generator).clamp(-2, 2)
     if name in POSITIVE:
-        return drawn * (steps * min(typical_gap(values[values > 0].log()), 1)).exp()
+        return drawn * (steps * min(typical_gap(values[values > 0].log()), POSITIVE[name])).exp()
     moved = drawn + steps * typical_gap(values)
     return moved.clamp(-MOST_CLOCK_ERROR, MOST_CLOCK_ERROR) if name == "clock" else moved
 
@@ -76,18 +87,20 @@ def _blended(drawn: Tensor, paths: Tensor, generator: torch.Generator) -> Tensor
 
 
 def _alike_in(name: str, samples: list[Tensor]) -> Tensor:
+    if name == "noise":
+        return _alike(samples, KS_NOISE)
     if name == "multipath":
         early, late = zip(*(power(taps).tensor_split(2, 1) for taps in samples), strict=True)
         return _alike([taps.sum(1) for taps in early]) & _alike([taps.sum(1) for taps in late])
     return _alike([(values * TIMING_STEPS).round() for values in samples] if name == "timing" else samples)
 
 
-def _alike(samples: list[Tensor]) -> Tensor:
+def _alike(samples: list[Tensor], most: float = KS_LIMIT) -> Tensor:
     """(C, C) mask of the pairs of samples that could come from one distribution."""
     everything = torch.cat(samples).sort().values
     grid = everything[:: math.ceil(len(everything) / 256)].contiguous()
     below = torch.stack([torch.searchsorted(s.sort().values, grid, right=True) / len(s) for s in samples])
     sizes = torch.tensor([float(len(sample)) for sample in samples])
     # Samples that do not overlap at all stay apart, however small they are.
-    limit = (KS_LIMIT * (1 / sizes[:, None] + 1 / sizes).sqrt()).clamp(max=0.999)
+    limit = (most * (1 / sizes[:, None] + 1 / sizes).sqrt()).clamp(max=0.999)
     return torch.cdist(below, below, p=math.inf) < limit

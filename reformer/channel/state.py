@@ -11,9 +11,10 @@ from torch import Tensor
 from reformer.dsp.phasors import phasor, power, tone
 from reformer.dsp.pulses import MOST_CLOCK_ERROR, TAPS, Path
 from reformer.store import Layout
-from reformer_kernels.random import complex_normal
+from reformer_kernels.random import complex_normal, derive
 
 DRIFT_SAMPLES = 8192  # a drifting carrier slows and turns back over about this many, so it stays in the band
+FADING_SAMPLES = 256
 _COMPLEX = ("tx_image", "rx_image", "dc", "multipath")
 
 
@@ -31,6 +32,7 @@ class Channel:
     phase: Tensor  # radians at sample 0
     drift: Tensor  # the change of `frequency` in a sample
     phase_noise: Tensor  # radians of random walk a sample
+    amplitude_noise: Tensor  # the same for the magnitude, which forgets its steps after FADING_SAMPLES
     timing: Tensor  # the symbols' delay, in symbols
     clock: Tensor  # the share by which symbols come faster than the codec's rate
     compression: Tensor  # c of Rapp's amplifier, s / (1 + c |s|^4)^(1/4), for a signal of power 1
@@ -86,17 +88,20 @@ class Channel:
         return signal * (1 + self.compression[:, None] * power(signal).square()).sqrt().rsqrt()
 
     def wandering(self, signal: Tensor, keys: Tensor, anchor: int = 0) -> Tensor:
-        """`signal` (N, L) with the oscillator's drift and phase noise, which are 0 at sample `anchor`."""
-        if not (self.phase_noise.any() or self.drift.any()):
-            return signal
+        """`signal` (N, L) with the carrier's drift and noise. Its phase is left alone at sample `anchor`."""
         length = signal.shape[1]
-        steps = torch.view_as_real(complex_normal(keys, (length + 1) // 2)).flatten(1)[:, :length]
-        steps = steps * (self.phase_noise[:, None] * math.sqrt(2) / (2 * math.pi))
-        if self.drift.any():
-            time = torch.arange(length, device=signal.device) - anchor
-            steps += self.drift[:, None] * DRIFT_SAMPLES * torch.sin(time / DRIFT_SAMPLES)
-        cycles = steps.cumsum(1)
-        return signal * phasor(cycles - cycles[:, anchor, None])
+        if self.phase_noise.any() or self.drift.any():
+            steps = _normal(derive(keys, 0), length) * (self.phase_noise[:, None] / (2 * math.pi))
+            if self.drift.any():
+                time = torch.arange(length, device=signal.device) - anchor
+                steps += self.drift[:, None] * DRIFT_SAMPLES * torch.sin(time / DRIFT_SAMPLES)
+            cycles = steps.cumsum(1)
+            signal = signal * phasor(cycles - cycles[:, anchor, None])
+        if self.amplitude_noise.any():  # a step is counted as it comes and as it goes
+            walk = _normal(derive(keys, 1), length + FADING_SAMPLES).cumsum(1)
+            recent = (walk[:, FADING_SAMPLES:] - walk[:, :length]) / math.sqrt(2)
+            signal = signal * (1 + self.amplitude_noise[:, None] * recent)
+        return signal
 
     def apply(self, signal: Tensor, noise: Tensor | None) -> Tensor:
         """The windows (N, L) in which `signal` arrives."""
@@ -112,6 +117,11 @@ class Channel:
         """The inverse of `apply`, with the noise left in."""
         x, image = x / self.gain[:, None] - self.dc[:, None], self.rx_image[:, None]
         return (x - image * x.conj()) / (1 - power(image)) * self.carrier(x.shape[1]).conj()
+
+
+def _normal(keys: Tensor, count: int) -> Tensor:
+    """(N, count) real values of variance 1."""
+    return torch.view_as_real(complex_normal(keys, (count + 1) // 2)).flatten(1)[:, :count] * math.sqrt(2)
 
 
 def _restored(impairments: dict[str, Tensor]) -> Channel:

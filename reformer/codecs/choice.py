@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from reformer.codecs.base import Candidate, Setup
-from reformer.codecs.kinds import kinds
+from reformer.codecs.kinds import features, kinds, stand_out
 from reformer.codecs.registry import BLIND, CODECS, FALLBACK
 from reformer.codecs.selection import LEAST_SHARE, select
 from reformer.dsp.phasors import normalised, rms
@@ -127,6 +127,9 @@ class _Contest:
         if (lead > 0).float().mean() < EXPLAINED_SHARE and not insisted:
             taken = lead > CLEAR_LEAD * length
             taken = taken & (taken.sum() >= max(3, LEAST_SHARE * count))
+        elif (lead > 0).any():  # a burst's end, for one, is no window that merely failed to lock
+            seen = features(self.x)
+            taken = (lead > 0) | ~stand_out(seen, seen[lead > 0])
         shares: list[tuple[Candidate | None, Tensor]] = [(None, ~taken)]
         shares += [(self.candidates[index], taken & (places == i)) for i, index in enumerate(chosen)]
         return [(codec, mask) for codec, mask in shares if mask.any()]

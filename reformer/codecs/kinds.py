@@ -6,23 +6,35 @@ import torch
 from torch import Tensor
 
 from reformer.dsp.envelope import envelope_spread
-from reformer.dsp.phasors import normalised, rms
-from reformer.dsp.spectrum import bandwidth, spectrum
+from reformer.dsp.phasors import normalised, power, rms
+from reformer.dsp.spectrum import bandwidth, noise_floor, spectrum, strongest_tone
 
 MOST_KINDS = 4
-# The least difference that matters: 6 dB of level, 30% of bandwidth, 10 dB of flatness, and the difference
-# between the envelopes of dense QAM and of noise.
-LEAST_STEPS = torch.tensor([math.log(2), math.log(1.3), math.log(10), 0.07])
+# The least difference that matters: 6 dB of level, 30% of bandwidth, 6 dB of flatness, the difference between
+# the envelopes of dense QAM and of noise, and a fifth of the power in the carrier.
+LEAST_STEPS = torch.tensor([math.log(2), math.log(1.3), math.log(4), 0.07, 0.2])
 # The gap between two groups' means over the sum of their deviations. Halving a uniform spread gives 1.73.
 LEAST_SEPARATION = 2.0
-CHANCE_STEP, CHANCE_SEPARATION = 4, 8  # over the count of windows: what a few of them add to each by chance
+CHANCE_STEP, CHANCE_SEPARATION = 8, 8  # over the count of windows: what a few of them add to each by chance
+PLAINLY = 6  # deviations, in any feature
 DEEPEST = 1e-5  # of the mean spectrum: lower stop bands are all alike
 
 
 def features(x: Tensor) -> Tensor:
-    """(N, 4): log rms, log bandwidth, log spectral flatness and the envelope's spread, in LEAST_STEPS."""
-    flatness = (spectrum(normalised(x)) + DEEPEST).log().mean(1)
-    return torch.stack([rms(x).log(), bandwidth(x).log(), flatness, envelope_spread(x)], 1) / LEAST_STEPS
+    """(N, F) in LEAST_STEPS: the logs of rms, bandwidth and flatness, envelope spread, the carrier's share."""
+    y = normalised(x)
+    flatness = (spectrum(y) + DEEPEST).log().mean(1)
+    carrier = power(strongest_tone(y)[1]) / (1 - noise_floor(y)).clamp(min=0.5)
+    return (
+        torch.stack([rms(x).log(), bandwidth(x).log(), flatness, envelope_spread(x), carrier], 1)
+        / LEAST_STEPS
+    )
+
+
+def stand_out(seen: Tensor, usual: Tensor) -> Tensor:
+    """Mask of the windows whose `features` (N, F) are plainly unlike the `usual` ones (M, F)."""
+    gaps = (seen - usual.mean(0)).abs()
+    return (gaps > (PLAINLY * usual.std(0, correction=0)).clamp(min=1 + CHANCE_STEP / len(usual))).any(1)
 
 
 def kinds(x: Tensor) -> list[Tensor]:

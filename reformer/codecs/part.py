@@ -65,7 +65,7 @@ class Part:
         """The signal (N, length) with no carrier and no noise."""
         channel = encoded.channel
         signal = channel.amplified(self.codec.decode(encoded, derive(keys, _DETAIL), length, prefix))
-        if channel.phase_noise.any() or channel.drift.any():
+        if channel.phase_noise.any() or channel.drift.any() or channel.amplitude_noise.any():
             anchor = 0 if prefix is None else prefix.shape[1] - 1
             signal = channel.wandering(signal, derive(keys, _OSCILLATOR), anchor)
         return signal if self.passband is None else filtered(signal, self.passband)

@@ -48,6 +48,12 @@ class PhaseTrack:
         variance = noise * blocks / (2 * power(signal).sum(1) + 1e-9) + FINEST
         return PhaseTrack(phases @ _cosines(blocks).T, variance[:, None], length)
 
+    def of_magnitude(self, y: Tensor, signal: Tensor) -> "PhaseTrack":
+        """The same for the magnitude of `y` over that of `signal`, less 1, which white noise disturbs alike."""
+        blocks = self.coefficients.shape[1]
+        along, energy = (F.adaptive_avg_pool1d(v, blocks) for v in ((y * signal.conj()).real, power(signal)))
+        return PhaseTrack((along / (energy + 1e-9) - 1) @ _cosines(blocks).T, self.noise, self.length)
+
     def with_own_noise(self) -> "PhaseTrack":
         """With the noise that the fastest coefficients show, if that is more, as when a filter narrows it."""
         fastest = self.coefficients[:, self.coefficients.shape[1] // 2 :].square().mean(1, keepdim=True)

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from reformer.dsp.phasors import SILENT, derotate, discriminator, power
+from reformer.dsp.phasors import SILENT, derotate, discriminator
+from reformer.dsp.spectrum import strongest_tone
 
-PADDING = 16  # of the FFT that finds a carrier
 MOST_ORDER = 24  # poles: enough for a receiver's filter with a signal in it
 
 
@@ -49,8 +49,7 @@ def stationary_nats(x: Tensor) -> Tensor:
     length, size = x.shape[1], x.abs().clamp(min=SILENT)
     parts = (part - part.mean(1, keepdim=True) for part in (size, discriminator(x)))
     polar = gaussian_nats(next(parts)) + gaussian_nats(next(parts)) + (2 * math.pi * size).log().mean(1)
-    strongest = power(torch.fft.fft(x, PADDING * length)).argmax(1) / (PADDING * length)
-    y, time = derotate(x, strongest), torch.linspace(-(3**0.5), 3**0.5, length)
+    y, time = derotate(x, strongest_tone(x)[0]), torch.linspace(-(3**0.5), 3**0.5, length)
     y = y - y.mean(1, keepdim=True) - time * (y * time).mean(1, keepdim=True)  # the slope tunes it finely
     beside_carrier = gaussian_nats(y) + 2 * math.log(length) / length
     return torch.stack([gaussian_nats(x), polar, beside_carrier]).amin(0)

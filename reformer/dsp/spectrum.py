@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reformer.dsp.phasors import normalised, phase_of, phasor, power, rms, wrap
+from reformer.dsp.phasors import derotate, normalised, phase_of, phasor, power, rms, wrap
+from reformer.dsp.statistics import vertex
 
 CLEANEST = 1e-5  # the least noise, over the signal's power, that any model is trusted to show
 FLOOR_BANDS = 32  # a guard band must be at least one of these wide to show the floor
@@ -16,6 +17,10 @@ FLOOR_ROUNDS = 6
 HANN_BINS = 2  # neighbouring bins of a Hann-tapered spectrum that count as one independent value
 FRAME = 32  # samples: short enough that most frames miss the clicks between OFDM symbols
 MOST_NOISE = 100  # over the signal; a weaker signal cannot be told from none
+FINE_BANDS = 128
+AGREEMENT = 1.5  # deviations either way, within which a wider mean must meet the narrower ones
+STEEP = 20  # in power, between a band's two neighbours
+TONE_PADDING = 4
 OCCUPIED = 0.97
 EDGE_LEVEL = 0.1  # of the spectrum's typical height: fading and data ripple lie above it
 
@@ -33,6 +38,44 @@ def spectrum(x: Tensor, smoothing: int = 1) -> Tensor:
 def mean_bands(x: Tensor, count: int) -> Tensor:
     """(count,): the windows' mean spectrum in equal bands."""
     return F.adaptive_avg_pool1d(spectrum(x).mean(0, keepdim=True), count)[0]
+
+
+def smooth_bands(x: Tensor) -> Tensor:
+    """The windows' mean spectrum in up to FINE_BANDS bands, smoothed wherever that hides only its scatter.
+
+    A filter's edge or a spur stays sharp, and the ripple that a few windows have by chance does not.
+    """
+    count = min(FINE_BANDS, 1 << ((x.shape[1] // 2).bit_length() - 1))
+    bands = mean_bands(x, count) + 1e-30
+    powers = power(x).mean(1).double()
+    windows = float(powers.sum() ** 2 / powers.square().sum().clamp(min=1e-300))  # strong ones count for more
+    result, agreed, width = bands, torch.ones(count, dtype=torch.bool), 1
+    low, high = torch.full((count,), -math.inf), torch.full((count,), math.inf)
+    while width <= count // 4:  # widen for as long as the confidence intervals so far intersect
+        mean = F.avg_pool1d(F.pad(bands[None], (width // 2, width // 2), "circular"), width, 1)[0]
+        doubt = AGREEMENT / math.sqrt(max(windows, 1) * max(1, width * x.shape[1] / count / HANN_BINS))
+        low, high = torch.maximum(low, mean.log() - doubt), torch.minimum(high, mean.log() + doubt)
+        agreed &= low <= high
+        result, width = mean.where(agreed, result), 2 * width + 1
+    return result
+
+
+def sharpened(bands: Tensor) -> Tensor:
+    """A measured spectrum without the power that its taper has carried down each steep edge."""
+    left, right = bands.roll(1), bands.roll(-1)
+    lower, higher = torch.minimum(left, right), torch.maximum(left, right)
+    return bands.where(
+        (higher < STEEP * lower) | (lower >= bands) | (higher <= bands), (bands * lower).sqrt()
+    )
+
+
+def strongest_tone(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each window's strongest tone: its frequency (N,), and its complex amplitude at sample 0."""
+    size = TONE_PADDING * x.shape[1]
+    sizes = power(torch.fft.fft(x, size)).sqrt()
+    top = sizes.argmax(1, keepdim=True)
+    frequency = wrap((top[:, 0] + vertex(*sizes.gather(1, (top + torch.arange(-1, 2)) % size).T)) / size)
+    return frequency, derotate(x, frequency).mean(1)
 
 
 def are_shares(shares: Tensor) -> bool:

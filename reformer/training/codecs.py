@@ -17,7 +17,8 @@ from reformer.codecs.kinds import features
 from reformer.codecs.part import Part
 from reformer.codecs.tokenizer import TOKENIZER, Tokenizer
 from reformer.data.signals import Signals
-from reformer.dsp.spectrum import mean_bands
+from reformer.dsp.phasors import normalised
+from reformer.dsp.spectrum import sharpened, smooth_bands
 from reformer.store import rebuild, stored
 from reformer.training.run import Run
 
@@ -27,7 +28,9 @@ CHANNEL_SAMPLES = 1 << 18  # of each part, whose channels are measured
 FULL_EFFORT_CLASSES = 8  # beyond this many, each class is fitted on fewer samples
 FULL_EFFORT_MINUTES = 3
 LEAST_DEVIATION = 0.25  # of a feature, in its least step that matters: a few windows understate it
-PASSBAND_BANDS, PASSBAND_WINDOWS = 128, 32
+PASSBAND_WINDOWS = 32
+IN_BAND = 30  # a band with this share of the highest's power, or more, is the signal's own
+LEAST_KEPT = 0.05  # of a noise that rounding alone seems to explain
 MOST_SPILL = 2.5  # times the real power in a band, beyond which fakes need the receiver's filter
 DEEPEST = 1e-7  # of the mean spectrum: nothing lower matters
 
@@ -72,9 +75,12 @@ def fit_codecs(
     # A channel that goes with the tokens, as a burst's level does, must stay with its own windows.
     free = [index for index, part in enumerate(parts) if not part.pool.levels]
     if free:
-        pools = spread(
-            [parts[i].pool for i in free], [parts[i].codec.modulator for i in free], run.generator(STREAM)
+        pools, modulators, white = (
+            [parts[i].pool for i in free],
+            [parts[i].codec.modulator for i in free],
+            [len(parts[i].colour) == 1 for i in free],
         )
+        pools = spread(pools, modulators, white, run.generator(STREAM))
         for index, pool in zip(free, pools, strict=True):
             parts[index] = replace(parts[index], pool=pool)
     return Tokenizer(sorted(kept + parts, key=lambda part: part.label))
@@ -93,32 +99,39 @@ def _part(x: Tensor, label: int, receiver: Receiver, choice: Choice, effort: flo
     x = x[choice.rows[: min(SAMPLES, max(32, int(effort * CHANNEL_SAMPLES) // x.shape[1]))]]
     found, seen = choice.codec.surroundings(x), features(x)
     looks = torch.stack([seen.mean(0), (seen.var(0, correction=0) + LEAST_DEVIATION**2).sqrt()])
-    part = Part(
-        label,
-        choice.codec,
-        found.pool,
-        choice.share,
-        receiver,
-        found.colour,
-        None,
-        found.least_noise,
-        1,
-        looks,
-    )
-    return (
-        replace(part, passband=_passband(part, x[:PASSBAND_WINDOWS])) if part.codec.traits.symbols else part
-    )
+    part = Part(label, choice.codec, found.pool, choice.share, receiver, found.colour)
+    part = replace(part, least_noise=found.least_noise, looks=looks)
+    if part.codec.traits.symbols:
+        part = replace(part, passband=_passband(part, x[:PASSBAND_WINDOWS]))
+    return _before_rounding(part)
 
 
 def _passband(part: Part, x: Tensor) -> Tensor | None:
-    """The filter that takes off what a modulator's side lobes and phase noise put where the windows have none."""
-    encoded, bands = part.codec.encode(x, 0), min(PASSBAND_BANDS, x.shape[1] // 4, max(16, x.numel() // 64))
-    real = mean_bands(encoded.channel.undo(x), bands) + DEEPEST
-    signal = mean_bands(part.transmit(encoded, torch.arange(len(x)), x.shape[1]), bands) + DEEPEST
+    """The filter that takes off what side lobes and phase noise put where the windows have none."""
+    encoded = part.codec.encode(x, 0)
+    real = smooth_bands(normalised(encoded.channel.undo(x))) + DEEPEST
+    signal = smooth_bands(normalised(part.transmit(encoded, torch.arange(len(x)), x.shape[1]))) + DEEPEST
     if (signal < MOST_SPILL * real).all():
         return None
-    noise = F.interpolate(part.colour[None, None], bands, mode="linear")[0, 0] * encoded.channel.noise.mean()
-    noise = noise.roll(-round(bands * float(encoded.channel.frequency.median())))
+    share = (encoded.channel.noise / (1 + encoded.channel.noise)).median()
+    noise = F.interpolate(part.colour[None, None], len(real), mode="linear")[0, 0] * share
+    noise = noise.roll(-round(len(real) * float(encoded.channel.frequency.median())))
     wanted = torch.maximum(real - noise, real / 10)  # beside the noise, the rest cannot be told more finely
     # Inside the band the two differ only by the data that they happen to carry.
-    return (wanted / signal).clamp(max=1).where(signal < signal.max() / 30, 1)
+    outside = (signal < signal.max() / IN_BAND) | (signal > IN_BAND * real)
+    return sharpened((wanted / signal).clamp(max=1).where(outside, 1))
+
+
+def _before_rounding(part: Part) -> Part:
+    """Without the converter's own noise, step^2 / 6, which rounding the fakes will add again."""
+    samples = part.pool.samples
+    if not (part.receiver.step and samples.noise.any()):
+        return part
+    rounding = part.receiver.step**2 / 6 / (samples.noise * samples.gain.square()).clamp(min=1e-36)
+    if len(part.colour) == 1:
+        colour, kept = part.colour, (1 - rounding).clamp(min=LEAST_KEPT)
+    else:
+        colour = torch.maximum(part.colour - rounding.median(), LEAST_KEPT * part.colour)
+        colour, kept = colour / colour.mean(), colour.mean()
+    pool = replace(part.pool, samples=replace(samples, noise=samples.noise * kept))
+    return replace(part, pool=pool, colour=colour)

@@ -91,10 +91,11 @@ def judge_class(model: Model, data: Signals, label: int, seed: int) -> Quality:
             [_louder(p, factor) if p.label == label else p for p in model.tokenizer.parts]
         )
         fakes = _fakes(model, label, JUDGED_FAKES, seed)
-    found = judge(real[:: -(-len(real) // JUDGED_WINDOWS)].numpy(), fakes[:JUDGED_FAKES].numpy())
+    kind = model.tokenizer.main_part(label).codec.kind
+    found = judge(real[:: -(-len(real) // JUDGED_WINDOWS)].numpy(), fakes[:JUDGED_FAKES].numpy(), kind)
     own = data[data.labels == label]
     fixed = fixed_content(own.iq, own.recording) is not None
-    return Quality(model.tokenizer.main_part(label).codec.kind, found.verdict, found.reason, len(own), fixed)
+    return Quality(kind, found.verdict, found.reason, len(own), fixed)
 
 
 def _louder(part: Part, factor: float) -> Part:

@@ -1,6 +1,7 @@
 """Model files: whole round trips, released formats, and damaged or hostile files."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import reformer
 from reformer.model import BUNDLED
+from reformer.training import loop
 
 FIXTURES = Path(__file__).with_name("format-1")
 
@@ -55,6 +57,43 @@ def test_format_1_opens_with_the_same_logits_and_fakes(name):
         model, expected["labels"], seed=0, temperature=0, backend="reference", device="cpu"
     )
     torch.testing.assert_close(fakes, expected["fakes"], atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["default", "paper-nano"])
+def test_a_format_1_model_says_that_it_was_never_judged_and_can_be_saved_again(name, tmp_path):
+    old = reformer.load(FIXTURES / f"{name}.safetensors")
+    assert {quality.verdict for quality in old.quality.values()} == {"doubtful"}
+    old.save(tmp_path / "model")
+    labels = range(len(old.classes))
+    fakes = [
+        reformer.sample_batch(model, labels, seed=0) for model in (old, reformer.load(tmp_path / "model"))
+    ]
+    assert fakes[0].equal(fakes[1])
+
+
+@pytest.mark.parametrize(("preset", "left", "loss"), [("default", 9, 0.8648), ("paper-nano", 12, 3.0639)])
+def test_a_format_1_checkpoint_resumes(preset, left, loss, tmp_path, monkeypatch):
+    """`loss` is where the release that wrote the checkpoint ended."""
+    shutil.copy(FIXTURES / f"{preset}.checkpoint", tmp_path / "run")
+    step, steps = loop._step, []
+    monkeypatch.setattr(loop, "_step", lambda *args: steps.append(args) or step(*args))
+    options = {"steps": 24, "layers": 1, "width": 8, "heads": 2, "device": "cpu", "progress": False}
+    data = reformer.load_signals(FIXTURES / "checkpoint-data.npz")
+    model = reformer.train(data, preset, checkpoint=tmp_path / "run", **options)
+    assert len(steps) == left
+    assert model.history["prior"][-1][2] == pytest.approx(loss, rel=0.03)
+    assert reformer.sample_batch(model, [0, 1]).isfinite().all()
+
+
+def test_a_field_that_a_file_lacks_takes_its_default_and_an_unknown_codec_is_named(default_model, tmp_path):
+    default_model.save(path := tmp_path / "model")
+    edit(path, lambda header, _: header["tokenizer"]["codecs"][0]["state"].pop("offset"))
+    assert reformer.sample_batch(reformer.load(path), 0, seed=0).equal(
+        reformer.sample_batch(default_model, 0, seed=0)
+    )
+    edit(path, lambda header, _: header["tokenizer"]["codecs"][0].update(kind="chirps"))
+    with pytest.raises(ValueError, match=r"'chirps'.*newer ReFormer"):
+        reformer.load(path)
 
 
 def test_the_bundled_model_is_small(bundled):

@@ -10,16 +10,20 @@ from torch import Tensor
 from reformer.codecs.base import Encoded, Setup, Surroundings, Traits
 from reformer.codecs.fsk.modem import Modem
 from reformer.codecs.fsk.receiver import Reception
-from reformer.codecs.fsk.refinement import opened, refine
+from reformer.codecs.fsk.refinement import OPEN_EYE, opened, refine
 from reformer.codecs.symbols.constellation import CONSTELLATION, PULSE
-from reformer.codecs.symbols.residual import locked, oscillator, surroundings
-from reformer.dsp.phasors import normalised, unit
+from reformer.codecs.symbols.residual import oscillator, surroundings
+from reformer.dsp.envelope import envelope_spread
+from reformer.dsp.phasors import normalised, power, rms, unit
 from reformer.dsp.pulses import MARGIN, TAPS
-from reformer.dsp.spectrum import CLEANEST
+from reformer.dsp.spectrum import CLEANEST, filtered, low_passed, smooth_bands
 from reformer.store import Layout
 
 FIT_SAMPLES, LEAST_WINDOWS = 1 << 15, 16
 ROUNDS = 3
+# Decisions on a closed eye, or where the carrier is off, are no symbols, whatever they seem to explain.
+CLOSED_EYE, MOST_RIPPLE, UNFIT_NATS = 0.5, 0.3, 10
+MOSTLY_PHASE = 0.6  # a band's radial power over half its total, below which it is not noise alone
 CLEANER = 100  # than the data, that fakes can be: the pulse is a mean over hundreds of symbols
 
 
@@ -27,7 +31,7 @@ CLEANER = 100  # than the data, that fakes can be: the pulse is a mean over hund
 class FskCodec(Modem):
     kind: ClassVar[str] = "fsk"
     traits: ClassVar[Traits] = Traits(symbols=True)
-    settings: ClassVar[tuple[str, ...]] = ()
+    settings: ClassVar[tuple[str, ...]] = ("deviation",)  # of each window, over the class's, less 1
 
     @property
     def weights(self) -> Tensor:
@@ -44,7 +48,7 @@ class FskCodec(Modem):
 
     @property
     def parameters(self) -> int:
-        return 4 + (TAPS // 2 + 1) * (self.pulse.taps is not None)
+        return 4 + TAPS * (self.pulse.taps is not None)
 
     @property
     def index(self) -> float:
@@ -60,7 +64,9 @@ class FskCodec(Modem):
         return f"{len(self.weights)} levels, index {self.index:.2f}, {self.pulse}"
 
     def nats(self, x: Tensor) -> Tensor:
-        return Reception(self, x).track().nats()
+        r = Reception(self, x).track()
+        ripple = envelope_spread(low_passed(r.channel.undo(x), self.cutoff))
+        return r.nats() + UNFIT_NATS * ((r.eye_error() > CLOSED_EYE) | (ripple > MOST_RIPPLE))
 
     def refined(self, x: Tensor, setup: Setup) -> "FskCodec":
         most = max(LEAST_WINDOWS, int(setup.effort * FIT_SAMPLES) // x.shape[1])
@@ -73,10 +79,13 @@ class FskCodec(Modem):
         count = self.token_count(r.length)
         tokens = self.constellation.padded(r.tokens[:, MARGIN - r.seen.start :], count, seed)
         tokens[:, r.seen] = r.tokens
+        settings = {"deviation": r.scale - 1}
         # The drawn symbols beyond the window reach into it, and so move the phase that the others start from.
-        sent = self.modulate(self.constellation.codes.real[tokens], r.channel, r.length)[:, r.interior]
+        sent = self.decode(Encoded(tokens, r.channel, settings), tokens, r.length, None)[:, r.interior]
         moved = (r.signal * sent.conj()).sum(1).angle()
-        return Encoded(tokens, r.channel.plus(phase=moved, phase_noise=self.phase_noise + 0 * moved), {})
+        return Encoded(
+            tokens, r.channel.plus(phase=moved, phase_noise=self.phase_noise + 0 * moved), settings
+        )
 
     def encode_prefix(self, x: Tensor, seed: int, usual_noise: float) -> Encoded:
         r = Reception(self, x).track()
@@ -86,6 +95,7 @@ class FskCodec(Modem):
 
     def decode(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None) -> Tensor:
         values = self.constellation.codes.real.to(encoded.tokens.device)[encoded.tokens]
+        values = values * (1 + encoded.settings["deviation"][:, None])
         signal = self.modulate(values, encoded.channel, length)
         if prefix is None:
             return signal
@@ -94,12 +104,28 @@ class FskCodec(Modem):
 
     def surroundings(self, x: Tensor) -> Surroundings:
         r = Reception(self, x).track()
-        sure = locked(x, r.channel) & opened(r)
-        sure = sure if sure.any() else opened(r)
+        sure = opened(r) | (r.eye_error() < OPEN_EYE / 2)
         channel = oscillator(r.channel, r.phases, sure, self.phase_noise)
-        on_air = r.residual * r.channel.carrier(r.length)[:, r.interior]
-        found = surroundings(x, channel, sure, on_air, 1, self.pulse.period)
+        # Fading and a transmitter's ripple move the magnitude slowly. That is no part of the added noise.
+        fading, residual = r.phases.of_magnitude(r.signal + r.residual, r.signal), r.residual
+        if usual := fading.rows(sure).common_step():
+            steps = fading.steps().clamp(usual / 2, usual * 2)
+            residual = residual - r.signal * fading.smoothed(steps)
+            channel = replace(channel, amplitude_noise=steps)
+        residual = _additive(residual, r.signal, sure)
+        kept = power(residual).mean(1) / power(r.residual).mean(1).clamp(min=1e-12)
+        channel = replace(channel, noise=channel.noise * kept)
+        on_air = residual * r.channel.carrier(r.length)[:, r.interior]
+        found = surroundings(x, channel, sure, on_air, 1, self.pulse.period, {"deviation": r.scale - 1})
         return replace(found, least_noise=max(float(r.channel.noise[sure].median()) / CLEANER, CLEANEST))
+
+
+def _additive(residual: Tensor, signal: Tensor, sure: Tensor) -> Tensor:
+    """The residual without the transmitter's errors of phase. Added noise moves the magnitude just as much."""
+    direction, scale = unit(signal), rms(residual)[sure, None]
+    radial = math.sqrt(2) * (residual * direction.conj()).real * direction
+    shares = smooth_bands(radial[sure] / scale) / smooth_bands(residual[sure] / scale)
+    return filtered(residual, shares.where(shares < MOSTLY_PHASE, 1))
 
 
 LAYOUT = Layout(

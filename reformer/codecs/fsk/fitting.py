@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -15,7 +14,7 @@ from reformer.codecs.fsk.modem import even_levels
 from reformer.codecs.fsk.refinement import OPEN_EYE, refine
 from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.phasors import discriminator, normalised
-from reformer.dsp.pulses import Path, Pulse
+from reformer.dsp.pulses import MAX_PERIOD, Path, Pulse
 from reformer.dsp.spectrum import low_passed, occupied_band
 from reformer.dsp.symbol_rate import MIN_SYMBOLS, Line, distinct, frequency_lines, snap
 
@@ -28,6 +27,7 @@ TIMINGS, SCALE_ROUNDS = 8, 3
 NEIGHBOUR_SHARES = (0, 0.13, 0.27)  # of each neighbour that is taken off a symbol: square, RC and BT 0.3
 LEAST_GAIN = 0.05  # nats a symbol over Gaussian levels. Noise gives -0.2
 MINOR_GAIN = 0.8  # of the best eye's gain: an eye is fitted that has this much
+SLOWER_GAIN = 0.6  # of the best eye's gain in a symbol: a slower eye with as much is as wide
 DOUBT = 25  # nats: or that is this near the best, for one window
 LEAST_CUTOFF = 0.7  # symbol rates: a narrower filter runs symbols together
 WIDER = 2  # than the occupied band, is the filter under which the symbols' edges are sought
@@ -65,8 +65,9 @@ def fit(x: Tensor, setup: Setup) -> list[FskCodec] | str:
     doubt = DOUBT / math.sqrt(min(len(x), SCREENED_WINDOWS))
     tried = [eye for eye in eyes[:TRIED] if eye.gain >= min(MINOR_GAIN * eyes[0].gain, eyes[0].gain - doubt)]
     # Square symbols open an eye at any multiple of their rate too, where they only cost more.
-    slower = (eye for eye in eyes if eye.period > 1.5 * eyes[0].period and eye.levels == eyes[0].levels)
-    tried += [eye for eye in islice(slower, 1) if eye not in tried]
+    slower = [eye for eye in eyes if eye.period > 1.5 * eyes[0].period and eye.levels == eyes[0].levels]
+    wide = [eye for eye in slower if eye.gain * eye.period > SLOWER_GAIN * eyes[0].gain * eyes[0].period]
+    tried += [eye for eye in sorted(wide, key=lambda eye: -eye.period)[:1] or slower[:1] if eye not in tried]
     fits = []
     for eye in tried:
         for pulse in (Pulse(eye.period, 1.6 * eye.neighbour_share, square=True), Pulse(eye.period, 0.3)):
@@ -93,15 +94,24 @@ def _screen(x: Tensor, offers: Sequence[float], insist: bool) -> Screening | str
         y = levels(x, centre).undo(x)
         band = occupied_band(y)
     offered = [Line(period, 0) for period in offers if LEAST_PERIOD <= period <= length / MIN_SYMBOLS]
-    eyes = []
-    for line in distinct(
-        offered + frequency_lines(discriminator(low_passed(y, WIDER * band)), LINES), length
-    ):
-        period = snap(line.period, length, 0.15)
-        eyes += _eyes(y[:SCREENED_WINDOWS], period, max(band, LEAST_CUTOFF / period))
-    eyes = sorted(
-        (eye for eye in eyes if insist or eye.gain > LEAST_GAIN * length / eye.period), reverse=True
-    )
+
+    def screened(lines: list[Line]) -> list[Eye]:
+        periods = [snap(line.period, length, 0.15) for line in lines if line.period <= length / MIN_SYMBOLS]
+        found = [
+            eye
+            for each in periods
+            for eye in _eyes(y[:SCREENED_WINDOWS], each, max(band, LEAST_CUTOFF / each))
+        ]
+        return sorted(
+            (eye for eye in found if insist or eye.gain > LEAST_GAIN * length / eye.period), reverse=True
+        )
+
+    lines = distinct(offered + frequency_lines(discriminator(low_passed(y, WIDER * band)), LINES), length)
+    if eyes := screened(lines):
+        slower = [
+            Line(eyes[0].period * factor, 0) for factor in (2, 3, 4) if eyes[0].period * factor <= MAX_PERIOD
+        ]
+        eyes = sorted(eyes + screened(distinct(lines + slower, length)[len(lines) :]), reverse=True)
     return Screening(x, centre, eyes) if eyes else "no symbol rate opens its eye"
 
 

@@ -23,6 +23,8 @@ MOST_TIMING_STEP = 0.15  # symbols: beyond this the linearisation fails
 ECHO_POWER = 0.1  # the prior variance of a tap
 FAR_CARRIER = 0.02  # added to the eye's squared error for a carrier one half step from where it is expected
 OWN_PARAMETERS = 4  # real ones in every window: gain, phase, frequency and timing
+TIMING_SIZE, SCALE_SIZE = 0.1, 0.03  # prior deviations: in symbols, and over the class's deviation
+MOST_SCALE = 0.2
 
 
 class Reception:
@@ -43,6 +45,7 @@ class Reception:
         self.seen = slice(self.whole.start - 2, self.whole.stop + 2)
         self.time = (torch.arange(self.length) / self.length - 0.5)[self.interior]
         self.channel, self.wander = levels(x, modem.centre), torch.zeros_like(self.time)
+        self.scale = torch.ones(len(x))  # of each window's deviation, over the class's
         self._acquire()
         self.decide()
 
@@ -93,9 +96,9 @@ class Reception:
         self.z = self.values + self._matched(left, self.channel.timing)
 
     def decide(self) -> None:
-        self.tokens = self._nearest(self.z[:, self.seen])
+        self.tokens = self._nearest(self.z[:, self.seen] / self.scale[:, None])
         self.values = torch.zeros_like(self.z)
-        self.values[:, self.seen] = self.modem.constellation.codes.real[self.tokens]
+        self.values[:, self.seen] = self.modem.constellation.codes.real[self.tokens] * self.scale[:, None]
         self.follow()
 
     def follow(self) -> None:
@@ -136,14 +139,20 @@ class Reception:
         residual = (self.residual * self.signal.conj()).imag.clamp(-1, 1)
         return phases - self.phases.followed(phases, self.step), residual
 
+    def phase_variance(self) -> Tensor:
+        """(N,): of white noise in each sample's phase, that would disturb the symbols as much as the real."""
+        return self.phases.noise[:, 0] * len(self.time) / self.phases.coefficients.shape[1]
+
+    def rescale(self, scale: Tensor) -> None:
+        self.values, self.scale = self.values * (scale / self.scale)[:, None], scale
+
     def _improve_timing(self) -> None:
         modem, slope, channel = self.modem, self.slope(), self.channel
-        columns, residual = self.quick_part([slope, self.time * slope * modem.clock_error])
-        delay, slip = (
-            regress(columns, residual, 100 * channel.noise[:, None])
-            .clamp(-MOST_TIMING_STEP, MOST_TIMING_STEP)
-            .T
-        )
+        columns, residual = self.quick_part([slope, self.time * slope * modem.clock_error, self.radians()])
+        ridge = self.phase_variance()[:, None] / torch.tensor([TIMING_SIZE, TIMING_SIZE, SCALE_SIZE]).square()
+        found = regress(columns, residual, ridge, F.pad(1 - self.scale[:, None], (2, 0)))
+        delay, slip, wider = found.clamp(-MOST_TIMING_STEP, MOST_TIMING_STEP).T
+        self.rescale((self.scale * (1 + wider)).clamp(1 - MOST_SCALE, 1 + MOST_SCALE))
         symbols = self.length / modem.pulse.period
         clock = (channel.clock - slip / symbols).clamp(-MOST_CLOCK_ERROR, MOST_CLOCK_ERROR)
         self.channel = replace(
@@ -178,6 +187,7 @@ class Reception:
         """(N,): a sample's share of the residual, the symbols and the channel."""
         modem, channel, samples = self.modem, self.channel, len(self.time)
         own = parameter_nats(OWN_PARAMETERS + modem.clock_error, samples, channel.noise)
+        own += parameter_nats(1, samples, channel.noise, SCALE_SIZE**2)
         if modem.echoes:  # so narrow a signal shows only about half of the taps
             direct = modem.delayed(self.values, channel, self.length, 0)[:, 0, self.interior]
             each = power(self.signal - direct).mean(1) / ECHO_REACH

@@ -56,16 +56,14 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
         (r.radians(replace(modem, pulse=pulse.widened(NUDGE))) - phase) / NUDGE,
     ]
     plain = len(columns) - 1
-    if free_pulse:  # a pulse is symmetric, or its timing would be ambiguous
+    if free_pulse:
         each = pulse.through_each_tap(r.values, r.channel.timing, length).real.cumsum(2)[..., r.interior]
-        columns += list((each + each.flip(1))[:, : TAPS // 2 + 1].unbind(1))
-        columns[plain + 1 :] = [2 * math.pi * modem.deviation * column for column in columns[plain + 1 :]]
+        columns += list((2 * math.pi * modem.deviation * each).unbind(1))
     basis, residual = (values[sure] for values in r.quick_part(columns))
     # Each window has its own timing, which is projected out of the rest.
     timing, basis = basis[:, :1], torch.cat([basis[:, 1:], residual[:, None]], 1)
     basis = basis - timing * (basis @ timing.mT) / (timing @ timing.mT + 1e-9)
-    noise = r.phases.noise[sure, 0] * len(r.time) / r.phases.coefficients.shape[1]
-    noise = torch.maximum(noise, residual.square().mean(1)) + NEGLIGIBLE / 100
+    noise = torch.maximum(r.phase_variance()[sure], residual.square().mean(1)) + NEGLIGIBLE / 100
     basis = (basis * noise.rsqrt()[:, None, None]).transpose(0, 1).flatten(1)
 
     def solved(count: int) -> tuple[Tensor, float]:
@@ -76,7 +74,7 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
     (found, left), taps = solved(plain), pulse.taps
     if free_pulse:
         freer, less = solved(len(basis) - 1)
-        change = torch.cat([freer[plain:-1], 2 * freer[-1:], freer[plain:-1].flip(0)])
+        change = freer[plain:]
         pays = left - less > TAPS / 2 * math.log(basis.shape[1]) and change.square().sum() > NEGLIGIBLE
         if pays or taps is not None:
             found, taps = freer, change.cfloat() + (0 if taps is None else taps)
@@ -89,7 +87,9 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
     period = min(max(old / (1 + float(clocks.mean()) - slip * old / length), MIN_PERIOD), MAX_PERIOD)
     new = replace(pulse.widened(widening), period=snap(period, length, 4 * error + LEAST_SLIP), taps=taps)
     r.values = torch.nn.functional.pad(r.values, (0, new.count(length) - pulse.count(length)))
-    r.modem = replace(modem, pulse=new, deviation=min(modem.deviation * (1 + scale), 0.5))
+    usual = float(r.scale[sure].mean())
+    r.rescale(r.scale / usual)
+    r.modem = replace(modem, pulse=new, deviation=min(modem.deviation * usual * (1 + scale), 0.5))
     r.channel = r.channel.retimed(new.exact_period(length) / old - 1, length / old, modem.clock_error)
     r.estimate()
     r.decide()
@@ -103,7 +103,7 @@ def _choose_impairments(r: Reception, sure: Tensor) -> None:
     columns, residual = (values[sure] for values in r.quick_part([slope, r.time * slope]))
     slips = regress(columns, residual, unit[:, None])[:, 1:]
     gains = (slips * columns[:, 1]).square().mean(1)
-    in_band = r.phases.noise[sure, 0] / r.phases.coefficients.shape[1]
+    in_band = r.phase_variance()[sure] / len(r.time)
     clock = is_significant(gains, 0 * gains, 2 * torch.maximum(in_band, unit / 2), 2)
     r.modem = replace(
         modem,

@@ -30,6 +30,7 @@ WIDEST_EXCESS = 1 / 14  # of the squared distance between neighbouring codes, wh
 UNLOCKED_ORDER = 32  # with no carrier phase to be found, the constellation is fitted as rings
 LIKELY_OFFSET = 0.05  # cycles a symbol: a carrier much further from the band's centre is a rotation instead
 GAUSSIAN_KURTOSIS, GAUSSIAN_SQUARE = 1.85, 0.3  # E|z|^4 above and |E z^2| below which symbols are noise
+TIGHT = 1 / 40  # of the squared distance between codes: a variance at which no decision is wrong
 MOST_EXCESS = 0.5  # of the symbols' power: with more, not even BPSK's points stand apart
 SLACK = 0.1  # nats a symbol by which two sound constellations can differ on a window
 FAIR_EVIDENCE = 0.5  # of the best regular constellation's
@@ -60,13 +61,22 @@ def fit(x: Tensor, setup: Setup) -> list[LinearCodec] | str:
         best[trials[0].codec.pulse, trials[0].codec.offset] = trials
     least = MINOR_EVIDENCE * max(map(_worth, contests))
     found = [
-        refine(trial.codec, x[rows], LEAST_VARIANCES, setup.seed())[0]
+        refine(trial.codec, x[rows], LEAST_VARIANCES, setup.seed())
         for trials in best.values()
         if _worth(trials) >= min(least, least / MINOR_EVIDENCE)
         for trial, rows in _winners(trials, x.shape[1])
     ]
-    found = [codec for codec in found if setup.insist or codec.constellation.excess_variance < MOST_EXCESS]
-    return found or "its symbols do not gather round any points"
+    # Once the symbols sit tightly on a regular constellation, whatever a free one adds is the channel's.
+    tight = any(codec.constellation.regular and _is_tight(codec, channel) for codec, channel in found)
+    codecs = [codec for codec, _ in found if codec.constellation.regular or not tight]
+    codecs = [codec for codec in codecs if setup.insist or codec.constellation.excess_variance < MOST_EXCESS]
+    return codecs or "its symbols do not gather round any points"
+
+
+def _is_tight(codec: LinearCodec, channel: Channel) -> bool:
+    """In most of its windows. The residual's power counts in full, since it may all lie in the band."""
+    book, noise = codec.constellation, channel.noise.median()
+    return bool(noise / min(codec.pulse.period, 2) + book.excess_variance < TIGHT * book.least_gap)
 
 
 def _worth(trials: list[Trial]) -> float:
@@ -124,7 +134,7 @@ def _trial(codec: LinearCodec, z: Tensor, channel: Channel, length: int) -> Tria
     variance, count = channel.noise / period, inside.stop - inside.start
     excesses: tuple[float, ...] = (constellation.excess_variance,)
     if constellation.regular:
-        widest = WIDEST_EXCESS * float(torch.pdist(torch.view_as_real(constellation.codes)).min()) ** 2
+        widest = WIDEST_EXCESS * constellation.least_gap
         excesses = (*EXCESSES, widest) if widest > 2 * EXCESSES[-1] else EXCESSES
     books = [replace(constellation, excess_variance=excess) for excess in excesses]
     if codec.is_short(length) and codec.locks and not codec.offset:

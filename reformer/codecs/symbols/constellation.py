@@ -6,6 +6,7 @@ Fitting through the noise recovers the clean constellation, so that fakes can be
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -54,6 +55,11 @@ class Constellation:
     def cost(self, symbols: int) -> float:
         """What the Bayesian information criterion charges for codes that were fitted to so many symbols."""
         return self.parameters / 2 * math.log(min(symbols, FIT_SYMBOLS))
+
+    @property
+    def least_gap(self) -> float:
+        """The squared distance between the nearest two codes."""
+        return float(torch.pdist(torch.view_as_real(self.codes)).min()) ** 2
 
     def resolved(self, variance: float) -> bool:
         """Whether nearly all codes stand apart from their neighbours under noise of this variance."""
@@ -132,10 +138,22 @@ class Constellation:
         return table[(32 * z.abs()).round().long().clamp(max=127)]
 
 
-def _grid(name: str, order: int) -> Constellation:
-    codes = torch.tensor(modulation.constellation(name), dtype=torch.complex64)
+def _regular(points: np.ndarray | None, order: int) -> Constellation:
+    codes = torch.tensor(points, dtype=torch.complex64)
     weights = torch.full((len(codes),), 1 / len(codes), dtype=torch.float32)
     return Constellation(codes / power(codes).mean().sqrt(), weights, order, 0.0, regular=True)
+
+
+def _grid(name: str, order: int) -> Constellation:
+    return _regular(modulation.constellation(name), order)
+
+
+def _rings(*rings: tuple[int, float, float]) -> Constellation:
+    """From each ring's number of points, its radius, and its first point's angle in steps."""
+    points = [
+        radius * np.exp(2j * np.pi * (np.arange(count) + first) / count) for count, radius, first in rings
+    ]
+    return _regular(np.concatenate(points), 4)
 
 
 UNKNOWN = Constellation(torch.ones(1, dtype=torch.complex64), torch.ones(1, dtype=torch.float32), 1, 0.0)
@@ -146,6 +164,9 @@ GRIDS = (
     *(_grid(f"{size}{line}", order) for size in (4, 8, 16) for line, order in (("pam", 1), ("ask", 2))),
     *(_grid(f"{2**bits}qam", 2 if bits % 2 else 4) for bits in range(3, MAX_CODES.bit_length())),
     *(_grid(f"{size}qam_cross", 4) for size in (32, 128)),
+    _grid("ook", 1),
+    _rings((4, 1, 0.5), (12, 2.75, 0.5)),  # APSK, at the middle of the ratios in use
+    _rings((4, 1, 0.5), (12, 2.7, 0.5), (16, 4.75, 0)),
 )
 SQUARES = tuple(_grid(f"{size}qam", 4) for size in (4, 16, 64))  # with I and Q each a signal of its own
 

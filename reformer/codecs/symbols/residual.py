@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from reformer.channel.pool import Pool
@@ -11,7 +12,7 @@ from reformer.channel.state import Channel
 from reformer.codecs.base import Surroundings
 from reformer.dsp.phase_noise import PhaseTrack
 from reformer.dsp.phasors import power, rms
-from reformer.dsp.spectrum import CLEANEST, is_clear, mean_bands, noise_floor
+from reformer.dsp.spectrum import CLEANEST, is_clear, mean_bands, noise_floor, sharpened, smooth_bands
 from reformer.dsp.statistics import is_uniform, shrink
 
 NOISE_RANGE = (1e-8, 1e4)  # over the signal
@@ -20,7 +21,7 @@ NEGLIGIBLE = 1e-4  # of the signal's power: an impairment that explains less is 
 DEVIATIONS = 3  # by which an impairment must explain more than chance
 MODEL_ERROR = 1e-3  # of a window's power, that even a locked receiver may leave
 LOST = 2  # times the usual residual: a window that leaves more has not locked
-COLOUR_BANDS, COLOUR_SAMPLES = (32, 128), 64  # the bands of the noise's spectrum, and the samples in each
+COLOUR_BANDS = 32  # in which noise is tested for whiteness
 WHITE_RIPPLE = 0.01  # the variance of a log-spectrum, beyond chance, that still counts as white
 
 
@@ -112,14 +113,17 @@ def surroundings(
 def _colour(residual: Tensor, windows: Tensor) -> Tensor:
     """The noise's spectrum with mean 1, or a single 1 if it is white."""
     scale = rms(residual).clamp(min=rms(residual).median())[:, None]  # a clean window's is the codec's error
-    bands = min(
-        max(residual.numel() // COLOUR_SAMPLES, COLOUR_BANDS[0]), COLOUR_BANDS[1], residual.shape[1] // 2
-    )
-    bands = 1 << (bands.bit_length() - 1)
+    residual, windows = residual / scale, windows / scale
+    coarse = mean_bands(residual, COLOUR_BANDS) + 1e-12
+    if coarse.log().var() < WHITE_RIPPLE + 6 * COLOUR_BANDS / residual.numel():
+        return torch.ones(1)
     # Behind a receiver's filter, the residual is the model's own side lobes, which the windows do not have.
-    colour = torch.minimum(mean_bands(residual / scale, bands), mean_bands(windows / scale, bands)) + 1e-12
-    is_white = float(colour.log().var()) < WHITE_RIPPLE + 6 * bands / residual.numel()
-    return torch.ones(1) if is_white else colour / colour.mean()
+    most = smooth_bands(windows)
+    colour = torch.minimum(
+        F.interpolate(smooth_bands(residual)[None, None], len(most), mode="linear")[0, 0], most
+    )
+    colour = sharpened(colour)
+    return colour / colour.mean()
 
 
 def weighted_step(column: Tensor, residual: Tensor, noise: Tensor) -> tuple[float, float]:

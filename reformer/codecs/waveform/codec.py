@@ -22,7 +22,15 @@ from reformer.codecs.waveform.mixture import DIM, Mixture
 from reformer.dsp.cyclic_prefix import CyclicPrefix, Places
 from reformer.dsp.envelope import burst_level
 from reformer.dsp.phasors import SILENT, discriminator, normalised, phase_of, phasor, power, rms, unit
-from reformer.dsp.spectrum import CLEANEST, are_shares, band_centre, filtered, noise_floor, noise_ratio
+from reformer.dsp.spectrum import (
+    CLEANEST,
+    are_shares,
+    band_centre,
+    filtered,
+    noise_floor,
+    noise_ratio,
+    strongest_tone,
+)
 from reformer.dsp.statistics import is_uniform
 from reformer.store import Layout
 from reformer_kernels.backends import choose
@@ -53,6 +61,7 @@ class WaveformCodec:
     cyclic_prefix: CyclicPrefix | None = None
     mask: Tensor | None = None  # the share of power kept in each band, where the decoder would spill
     floor_apart: bool = False  # the mask takes the noise floor off too, and the channel has each window's
+    carrier: bool = False  # each window has a steady carrier, as in AM, which the channel takes out
 
     def __post_init__(self) -> None:
         anchored = self.anchor is None or (self.anchor.shape, self.anchor.dtype) == ((PAST,), torch.complex64)
@@ -81,8 +90,9 @@ class WaveformCodec:
         return ("onset", *_PLACES) if self.cyclic_prefix else ("onset",)
 
     def describe(self) -> str:
+        style = "on a carrier" if self.carrier else "steady" if self.steady else "in bursts"
         repeat = f", repeating after {self.cyclic_prefix.fft_size} samples" if self.cyclic_prefix else ""
-        return f"{len(self.weights)} codes, {'steady' if self.steady else 'in bursts'}{repeat}"
+        return f"{len(self.weights)} codes, {style}{repeat}"
 
     def token_count(self, length: int) -> int:
         return max(1, math.ceil((length - PAST) / STEP))
@@ -92,7 +102,10 @@ class WaveformCodec:
         level = rms(x) / channel.gain if self.steady else burst_level(channel.undo(x)).nan_to_num(1)
         level = level.clamp(min=SILENT / float(self.front_end.gain))
         channel = replace(channel, gain=channel.gain * level, dc=channel.dc / level)
-        if self.own_frequency:
+        if self.carrier:
+            frequency, amplitude = strongest_tone(x)
+            channel = replace(channel, frequency=frequency, phase=amplitude.angle())
+        elif self.own_frequency:
             channel = replace(channel, frequency=band_centre(x))
         return channel.undo(x), channel
 
@@ -182,6 +195,8 @@ class WaveformCodec:
         jitter = {"frequency": typical_gap(channel.frequency)}
         if (self.polar or self.anchor is not None) and is_uniform(settings["onset"], 32):
             jitter["onset"] = 0.5
+        if self.carrier and is_uniform(channel.phase / (2 * math.pi), 1):
+            jitter["phase"] = math.pi
         if self.cyclic_prefix and (len(x) == 1 or settings["prefix_timing"].std() > FIXED_TIMING):
             jitter["prefix_timing"] = 0.5
         if self.floor_apart:  # the noise inside the signal's band is still in the tokens
@@ -205,5 +220,6 @@ LAYOUT = Layout(
         ).or_none(),
         "mask": Tensor | None,
         "floor_apart": bool,
+        "carrier": bool,
     },
 )

@@ -1,8 +1,8 @@
 """Fit the waveform codec."""
 
-import math
 from dataclasses import replace
 
+import scipy.special
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,8 +14,8 @@ from reformer.codecs.waveform.codec import RISE, WaveformCodec
 from reformer.codecs.waveform.mixture import DIM, MAX_CODES, MAX_GROWTHS, Mixture, fit_mixture
 from reformer.dsp.cyclic_prefix import find_cyclic_prefix
 from reformer.dsp.envelope import burst_level, envelope_spread
-from reformer.dsp.phasors import normalised, phase_of, power, rms
-from reformer.dsp.spectrum import CLEANEST, mean_bands, noise_floor, noise_ratio
+from reformer.dsp.phasors import derotate, normalised, phase_of, power, rms, unit
+from reformer.dsp.spectrum import CLEANEST, mean_bands, noise_floor, noise_ratio, strongest_tone
 from reformer.dsp.statistics import steady_image, steady_mean
 from reformer_kernels.weights import PAST, STEP
 
@@ -25,10 +25,11 @@ TRIAL_SAMPLES = 1 << 17
 STEADY_ENVELOPE = 0.27  # the spread of a carrier's magnitude at 8 dB, below which its phase is well defined
 MOST_DC = 0.25  # of the power: more is the signal's own carrier, at a phase of its own
 BURST_CONTRAST, BURST_WINDOWS = 6, 0.02  # in power between eighths of a window, and the share that shows it
+LEAST_CARRIER, MOST_QUADRATURE, CARRIER_WINDOWS = 0.3, 0.03, 0.8  # shares: of the power, and of the windows
 MASK_BANDS, MOST_SPILL = 128, 3
 FLAT_ENVELOPE = 0.005  # the variance of the magnitude, beyond that of noise, of a signal with no AM
 OPEN_FLOOR = 0.25  # of the bands must hold nothing but noise, for the floor to be told from the signal
-FLOOR_DEVIATIONS = 3  # of a band's estimate: one that is higher than the floor by more holds signal
+FALSE_BAND = 1e-5  # the chance that a band of noise alone is taken to hold signal
 
 
 def fit(x: Tensor, setup: Setup) -> list[WaveformCodec]:
@@ -55,6 +56,13 @@ def _front_end(x: Tensor, stochastic: bool) -> WaveformCodec:
     """A codec that normalises the windows, with placeholders for its mixture and its anchor."""
     size = rms(rms(x).to(torch.complex64))
     y = x / size
+    blank = Mixture(torch.ones(1), torch.zeros(1, DIM), torch.eye(DIM)[None])
+    eighths = F.adaptive_avg_pool1d(power(y), 8)
+    steady = bool((eighths.amax(1) > BURST_CONTRAST * eighths.amin(1)).float().mean() < BURST_WINDOWS)
+    if steady and _has_carrier(y):
+        return WaveformCodec(
+            blank, Channel.ideal(1, gain=size[None]), True, False, False, stochastic, carrier=True
+        )
     # A class has a phase of its own if its mean or its square does not average out over windows.
     dc, image = steady_mean(y.mean(1)), steady_image(y)
     any_phase = image is not None and bool(power(dc) < MOST_DC) and bool(x.imag.any())
@@ -68,14 +76,20 @@ def _front_end(x: Tensor, stochastic: bool) -> WaveformCodec:
     polar = any_phase and bool(ripple < STEADY_ENVELOPE)
     if polar and envelope_spread(front_end.undo(x)).median() > ripple:  # they were the signal's own
         front_end = replace(front_end, dc=0 * front_end.dc, rx_image=0 * front_end.rx_image)
-    eighths = F.adaptive_avg_pool1d(power(y), 8)
-    steady = bool((eighths.amax(1) > BURST_CONTRAST * eighths.amin(1)).float().mean() < BURST_WINDOWS)
     if not steady:  # so that windows of noise alone are at the scale of the others
         usual = burst_level(y).nanmedian().nan_to_num(1)
         front_end = replace(front_end, gain=front_end.gain * usual, dc=front_end.dc / usual)
-    blank = Mixture(torch.ones(1), torch.zeros(1, DIM), torch.eye(DIM)[None])
     anchor = torch.ones(PAST, dtype=torch.complex64) if any_phase and not polar else None
     return WaveformCodec(blank, front_end, steady, roams and steady, polar, stochastic, anchor)
+
+
+def _has_carrier(x: Tensor) -> bool:
+    """Whether nearly every window is a steady carrier, with nothing but noise at right angles to it."""
+    x = normalised(x)
+    frequency, amplitude = strongest_tone(x)
+    across = (derotate(x, frequency) * unit(amplitude).conj()[:, None]).imag.square().mean(1)
+    steady = (across < 0.7 * noise_floor(x) + MOST_QUADRATURE) & (power(amplitude) > LEAST_CARRIER)
+    return bool(steady.float().mean() > CARRIER_WINDOWS)
 
 
 def _masked(codec: WaveformCodec, x: Tensor, y: Tensor) -> WaveformCodec:
@@ -87,12 +101,13 @@ def _masked(codec: WaveformCodec, x: Tensor, y: Tensor) -> WaveformCodec:
     if not codec.steady:
         return codec
     made = codec.decode(codec.encode(x, 0), torch.arange(len(x)), x.shape[1], None)
-    bands = min(MASK_BANDS, x.shape[1] // 4, max(32, x.numel() // 256))
+    bands = min(MASK_BANDS, x.shape[1] // 2, max(64, x.numel() // 256))
     real, fake = (mean_bands(v, bands) + 1e-9 for v in (y, made))
     # The noisiest windows decide the mean floor, so fewer than all count towards its accuracy.
     floors = noise_floor(y)
     independent = float(floors.sum() ** 2 / floors.square().sum().clamp(min=1e-30)) * x.shape[1] / (2 * bands)
-    signal = real > floors.mean() * (1 + FLOOR_DEVIATIONS / math.sqrt(max(independent, 1)))
+    independent = max(independent, 1)
+    signal = real > floors.mean() * scipy.special.gammainccinv(independent, FALSE_BAND) / independent
     if floors.mean() > CLEANEST and signal.any() and (~signal).float().mean() > OPEN_FLOOR and x.imag.any():
         return replace(codec, mask=((real - floors.mean()) / fake).clamp(0, 1) * signal, floor_apart=True)
     flat = envelope_spread(y).median() ** 2 < noise_ratio(y).median() + FLAT_ENVELOPE
