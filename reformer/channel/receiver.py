@@ -62,7 +62,7 @@ class Receiver:
 
     def apply(self, x: Tensor, window: int | None) -> Tensor:
         """`window` is the length that was levelled, or None to leave the level as it is."""
-        if self.real:  # a carrier offset, or noise that a prompt asks for, has put half its power in Q
+        if self.real:  # a carrier offset or phase has put some of its power in Q
             x = x.real * (rms(x) / rms(x.real + 0j))[:, None] + 0j
         if self.levelled and window:
             # A longer fake has higher peaks, so it gets the level that its windows would get on average.

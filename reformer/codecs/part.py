@@ -92,6 +92,8 @@ class Part:
             noise = complex_normal(derive(keys, _NOISE), length) * channel.noise.sqrt()[:, None]
             if len(self.colour) > 1:
                 noise = shaped(noise, self.colour)
+        if noise is not None and self.receiver.real:
+            noise = noise.real * math.sqrt(2)
         return self.receiver.apply(
             channel.apply(signal, noise), window if prefix is None else None
         ), too_noisy

@@ -6,13 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reformer.dsp.phasors import phase_of, phasor, power
+from reformer.dsp.phase_noise import PhaseTrack
+from reformer.dsp.phasors import doubled, phase_of, phasor, power
 from reformer.dsp.statistics import vertex
 
 PADDING = 4  # of the FFTs
 RINGS = 8
 ORDERS = (1, 2, 4, 8, 16, 32)
 SIGNIFICANT = 3.5  # deviations above the lines of symbols with random phases
+WIDEST_BAND = 0.8  # symbol rates either side, that hold the signal
+BLOCK_SYMBOLS = 16  # over which the line's phase is averaged: in fewer, QAM's own scatter would slip it
+MOST_SCATTER = 0.3  # square radians in a block's phase: with more, unwrapping it slips
 MINOR_ORDER = 0.1  # of the strongest order's line: a weaker one is its side effect
 
 
@@ -32,6 +36,22 @@ def strongest(spectra: Tensor, offsets: Tensor, order: int) -> tuple[Tensor, Ten
     shift = vertex(left.abs(), top.abs(), right.abs())
     phase = top.angle() + shift * (right * left.conj()).angle() / 2
     return offsets[peak] + shift * (offsets[1] - offsets[0]), phase / order
+
+
+def wander(z: Tensor, weights: Tensor, order: int) -> Tensor | None:
+    """(N, K): radians by which the carrier of lined-up symbols strays from steady, or None if it does not."""
+    if z.shape[1] < 8 * BLOCK_SYMBOLS:
+        return None
+    line = weights * phasor(order * phase_of(z))
+    track = PhaseTrack.measure(
+        line, torch.ones_like(line), torch.zeros(len(z)), BLOCK_SYMBOLS
+    ).with_own_noise()
+    step = track.common_step()
+    return (
+        track.smoothed(torch.full((len(z),), step)) / order
+        if step and track.noise.median() < MOST_SCATTER
+        else None
+    )
 
 
 def find_carriers(
@@ -72,6 +92,10 @@ def offset_carrier(y: Tensor, period: float, search_range: float) -> tuple[Tenso
     With I on the symbol clock and Q half a symbol late,
     E[y^2] is proportional to exp(2j (2 pi f n + phase)) cos(2 pi (n / period - timing)).
     """
+    # At twice the rate, the two lines cannot alias onto each other. Noise beside the band only blurs them.
+    length, period, search_range = y.shape[1], 2 * period, search_range / 2
+    band = torch.fft.fft(y) * (torch.fft.fftfreq(length).abs() * period < 2 * WIDEST_BAND)
+    y = doubled(band)
     clock = phasor(torch.arange(y.shape[1]) / period)
     weights = power(y) * torch.stack([clock.conj(), clock])[:, None]
     (upper, lower), offsets = lines(y, weights, 2, search_range)
@@ -79,4 +103,4 @@ def offset_carrier(y: Tensor, period: float, search_range: float) -> tuple[Tenso
     steady = y.square() * phasor(-2 * frequency[:, None] * torch.arange(y.shape[1]))
     upper, lower = (steady * clock.conj()).sum(1), (steady * clock).sum(1)
     timing = phase_of(lower * upper.conj()) / 2
-    return frequency, (upper * phasor(timing)).angle() / 2, timing
+    return 2 * frequency, (upper * phasor(timing)).angle() / 2, timing

@@ -1,7 +1,7 @@
 """Follow a carrier whose phase does a random walk, and measure the walk.
 
 Mean phases of B blocks of D samples are the walk plus white noise. In the cosine transform the two part:
-coefficient k of a walk with steps of variance q a sample has variance q D / (4 sin^2(pi k / 2B)).
+coefficient k of a walk with steps of variance q a sample has variance q D (1 / sin^2(pi k / 2B) - 2/3) / 4.
 """
 
 import math
@@ -15,7 +15,7 @@ from torch import Tensor
 from reformer.dsp.phasors import power, unwrapped
 
 MOST_BLOCKS = 128
-STEPS = torch.cat([torch.zeros(1), torch.logspace(-4, -0.5, 29)])  # radians a sample, to choose from
+STEPS = torch.cat([torch.zeros(1), torch.logspace(-4, -0.5, 43)])  # radians a sample, to choose from
 SLOWEST = 3  # the first coefficients are the carrier's phase, frequency and drift
 FINEST = 1e-5  # square radians: a block's phase is never known better, since the signal's model is not
 OWN_NOISE = 0.8  # of the fastest coefficients' power: the rest may be the walk
@@ -75,7 +75,7 @@ class PhaseTrack:
         """(..., B): the variance of each coefficient for steps (...,)."""
         blocks = self.coefficients.shape[1]
         sines = torch.sin(math.pi / (2 * blocks) * torch.arange(blocks).clamp(min=0.5))
-        return step[..., None].square() * (self.length / blocks) / (4 * sines.square())
+        return step[..., None].square() * (self.length / blocks) * (1 / sines.square() - 2 / 3) / 4
 
     def costs(self) -> Tensor:
         """(STEPS, N): minus the log-likelihood of each step, against a steady carrier."""

@@ -63,3 +63,9 @@ def unwrapped(x: Tensor) -> Tensor:
     """The phase of `x`, with no jumps of a whole cycle."""
     steps = discriminator(x)
     return phase_of(x[..., :1]) + steps.cumsum(-1) - steps[..., :1]
+
+
+def doubled(spectra: Tensor) -> Tensor:
+    """The signals (N, 2 L) of FFTs (N, L), at twice their rate."""
+    positive, negative = spectra.tensor_split(2, 1)
+    return 2 * torch.fft.ifft(torch.cat([positive, torch.zeros_like(spectra), negative], 1))

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reformer.dsp.phasors import power
+from reformer.dsp.phasors import doubled, power
 from reformer.dsp.pulses import MAX_PERIOD, MIN_PERIOD
 from reformer.dsp.spectrum import spectrum
 from reformer.dsp.statistics import vertex
@@ -39,10 +39,9 @@ def whitened(x: Tensor) -> Tensor:
     floor = density.quantile(0.1).clamp(min=WHITENING_RANGE * height + 1e-20)
     rise = (torch.arange(0.5, length) / TAPER).clamp(max=1).mul(math.pi / 2).sin().square()
     band = torch.fft.fft(x * rise * rise.flip(0)) * (density - floor).clamp(min=0).sqrt() / (density + floor)
-    positive, negative = band.tensor_split(2, 1)
     # The filter rings at the window's ends, at both edges of the band, and the two would beat.
     settled = (rise * rise.flip(0)).repeat_interleave(2).pow(4)
-    return torch.fft.ifft(torch.cat([positive, torch.zeros_like(band), negative], 1)) * settled
+    return doubled(band) * settled
 
 
 def envelope_lines(x: Tensor, most: int) -> list[Line]:

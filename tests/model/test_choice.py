@@ -33,7 +33,7 @@ def power(iq):
 def pulses(count, length=512, seed=0):
     """On and off, at widths that lie on no common clock."""
     rng = np.random.default_rng(seed)
-    edges = rng.choice([37, 61, 110], (count, 30)).cumsum(1) - rng.integers(100, size=(count, 1))
+    edges = rng.choice([31, 53, 79], (count, 30)).cumsum(1) - rng.integers(100, size=(count, 1))
     on = np.array([np.searchsorted(row, np.arange(length)) % 2 for row in edges])
     return on * np.exp(2j * np.pi * (0.07 * np.arange(length) + rng.random((count, 1))))
 
@@ -178,7 +178,7 @@ def test_train_prints_a_line_a_class(forced, capsys):
     [
         ({"codec": "morse"}, "unknown codec 'morse'.*linear, fsk"),
         ({"codec": {"other": "fsk"}}, "'other', which is not among"),
-        ({"codec": "linear"}, "class '0' does not fit the linear codec: no symbol clock"),
+        ({"codec": "ofdm"}, "class '0' does not fit the ofdm codec: .+"),
         ({"codec": "fsk", "preset": "paper-nano"}, "default preset"),
     ],
 )

@@ -90,7 +90,7 @@ class FskCodec(Modem):
     def encode_prefix(self, x: Tensor, seed: int, usual_noise: float) -> Encoded:
         r = Reception(self, x).track()
         encoded = self._encoded(r, seed)
-        encoded.tokens[:, r.whole.stop + 1 :] = -1
+        encoded.tokens[:, r.seen.stop :] = -1
         return encoded
 
     def decode(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None) -> Tensor:
@@ -99,7 +99,7 @@ class FskCodec(Modem):
         signal = self.modulate(values, encoded.channel, length)
         if prefix is None:
             return signal
-        last = slice(prefix.shape[1] - math.ceil(self.pulse.period / 2), prefix.shape[1])  # sets the phase
+        last = slice(prefix.shape[1] - math.ceil(self.pulse.period / 4), prefix.shape[1])  # sets the phase
         return signal * unit((prefix[:, last] * signal[:, last].conj()).sum(1, keepdim=True))
 
     def surroundings(self, x: Tensor) -> Surroundings:

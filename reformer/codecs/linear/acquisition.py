@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from reformer.channel.measure import levels
@@ -13,7 +14,7 @@ from reformer.codecs.linear.modem import Modem
 from reformer.codecs.linear.short_windows import Solver, blind_step
 from reformer.dsp import carrier
 from reformer.dsp.equalisers import constant_modulus
-from reformer.dsp.phasors import power, tone
+from reformer.dsp.phasors import phasor, power, tone
 from reformer.dsp.pulses import MARGIN, centred
 
 BLIND_ROUNDS = 3
@@ -77,4 +78,10 @@ def lock(modem: Modem, z: Tensor, channel: Channel, length: int) -> tuple[Tensor
         return derotated(z / gain[:, None], channel, period, order, inside.start, offset, phase)
     weights = constellation.carrier_weights(z[:, inside], variance)
     spectra, offsets = carrier.lines(z[:, inside], weights, order, search)
-    return derotated(z, channel, period, order, inside.start, *carrier.strongest(spectra, offsets, order))
+    z, channel = derotated(
+        z, channel, period, order, inside.start, *carrier.strongest(spectra, offsets, order)
+    )
+    wander = carrier.wander(z[:, inside], weights, order)
+    if wander is not None:
+        z = z * phasor(F.pad(wander, (inside.start, z.shape[1] - inside.stop), "replicate") / (-2 * math.pi))
+    return z, channel

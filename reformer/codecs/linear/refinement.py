@@ -27,6 +27,8 @@ RESCUE_WINDOWS = 8  # enough to say where most carriers are
 def refine(modem: M, x: Tensor, least_variances: tuple[float, ...], seed: int) -> tuple[M, Channel]:
     """A round for each of the falling `least_variances`: early errors in the channel must not become codes."""
     r = Reception(modem, x, seed)
+    if modem.locks and not (modem.phase_noise or modem.is_short(x.shape[1])):  # least squares would lose it
+        r.modem = replace(modem, phase_noise=r.phase_track().with_own_noise().common_step())
     for i, least_variance in enumerate(least_variances):
         r.track(None if i < 2 else 3)
         sure = locked(x, r.channel)

@@ -108,7 +108,7 @@ def _masked(codec: WaveformCodec, x: Tensor, y: Tensor) -> WaveformCodec:
     independent = float(floors.sum() ** 2 / floors.square().sum().clamp(min=1e-30)) * x.shape[1] / (2 * bands)
     independent = max(independent, 1)
     signal = real > floors.mean() * scipy.special.gammainccinv(independent, FALSE_BAND) / independent
-    if floors.mean() > CLEANEST and signal.any() and (~signal).float().mean() > OPEN_FLOOR and x.imag.any():
+    if floors.mean() > CLEANEST and signal.any() and (~signal).float().mean() > OPEN_FLOOR:
         return replace(codec, mask=((real - floors.mean()) / fake).clamp(0, 1) * signal, floor_apart=True)
     flat = envelope_spread(y).median() ** 2 < noise_ratio(y).median() + FLAT_ENVELOPE
     return (
