@@ -105,7 +105,7 @@ class Run:
             classes[name] = {
                 "windows": len(seen),
                 **{key: getattr(quality, key) for key in ("codec", "verdict", "reason")},
-                "codes": int(self.model.codes[self.model.classes.index(name)]),
+                "codes": len(self.model.tokenizer.main_part(self.model.classes.index(name)).codec.weights),
                 "points": true_points(name, receivers),
                 "power_db": float(radio.decibels(radio.power(fakes).mean() / radio.power(seen).mean())),
                 "recognised": [

@@ -51,10 +51,14 @@ class Model:
         sizes = self.tokenizer.codes
         return [sum(sizes[i] for i in self.tokenizer.of_class(label)) for label in range(len(self.classes))]
 
+    @property
+    def poor(self) -> list[str]:
+        """The classes whose fakes are poor."""
+        return [name for name, quality in self.quality.items() if quality.verdict == "poor"]
+
     def name_poor_classes(self, labels: Tensor) -> None:
-        """Warn, once for each, of those among `labels` whose fakes are poor."""
-        poor = [name for name, quality in self.quality.items() if quality.verdict == "poor"]
-        for name in poor:
+        """Warn, once for each, of those among `labels`."""
+        for name in self.poor:
             if name not in self._named and (labels == self.classes.index(name)).any():
                 self._named.add(name)
                 log.warning("Fakes of %r are poor: %s", name, self.quality[name].reason)

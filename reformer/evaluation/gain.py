@@ -86,7 +86,7 @@ def gain(
 
     def train_and_sample(train: Signals, seed: int) -> Signals:
         model = train_model(train, preset=preset, seed=seed, steps=steps, minutes=minutes)
-        if poor := _poor(model):
+        if poor := model.poor:
             notes.append(f"Seed {seed}: real windows stand in for the poor fakes of {', '.join(poor)}.")
         return training_fakes(model, train, n, seed)
 
@@ -141,16 +141,12 @@ def training_fakes(model: Model, train: Signals, n: int, seed: int) -> Signals:
 
     That is `n` fakes a class. A poor class's would teach their faults, so its real windows stand in for them.
     """
-    sound = [name for name in model.classes if name not in _poor(model)]
+    sound = [name for name in model.classes if name not in model.poor]
     parts = [sample_signals(model, n, sound, seed=seed)] if sound else []
-    for name in _poor(model):
+    for name in model.poor:
         real = only(train, [name])
         parts.append(real[np.arange(n) % len(real)])
     return Signals.concatenate(parts)
-
-
-def _poor(model: Model) -> list[str]:
-    return [name for name, quality in model.quality.items() if quality.verdict == "poor"]
 
 
 def train_arm(

@@ -23,7 +23,8 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
 
     Every worker, rank and new iteration has its own stream, and a seed repeats them all.
 
-    real: windows to mix in, drawn at random; `real_share` of all items are these.
+    real: windows to mix in, drawn at random; `real_share` of all items are these. They also stand in for the
+        fakes of a poor class, which would teach their faults, unless `real_share` is 0.
     classes: those to make fakes of; by default all.
     transform: a function of the window, or a TorchSig transform, which gets it as a TorchSig signal.
     Other options are those of `sample_batch`. Fakes are made on the CPU unless `device` says otherwise.
@@ -53,6 +54,13 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
             raise ValueError(f"{real} cannot be mixed with fakes of {sampler.length} samples")
         self.model, self.real, self.transform = model, real, transform
         self.real_share = real_share
+        self.stand_ins: dict[int, np.ndarray] = {}  # a poor class -> its rows of `real`
+        if self.real_labels is not None and real_share:
+            rows = {
+                label: np.flatnonzero(self.real_labels == label)
+                for label in model.labels(model.poor).tolist()
+            }
+            self.stand_ins = {label: own for label, own in rows.items() if len(own)}
         self.seed, self.rank = seed_or_random(seed), ranks.rank()
         # Workers get copies of this object, so they count their iterations in memory that all share.
         self.iterations = torch.zeros(1 + MAX_WORKERS, dtype=torch.long).share_memory_()
@@ -78,14 +86,18 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
             size = min(4 * size, sampler.chunk * (1 + classes // 16))
             labels = self.labels[rng.permutation((np.arange(size) + rng.integers(classes)) % classes)]
             windows = torch.empty(size, 2, sampler.length, dtype=torch.float32)
-            reals = 0
+            rows = np.full(size, -1)  # of `real`, where an item is no fake
             if self.real is not None and self.real_labels is not None:
-                rows = rng.integers(len(self.real), size=(reals := int(rng.binomial(size, self.real_share))))
-                windows[:reals], labels[:reals] = (
-                    torch.from_numpy(self.real[rows].planar()),
-                    self.real_labels[rows],
-                )
-            if reals < size:
+                reals = int(rng.binomial(size, self.real_share))
+                rows[:reals] = rng.integers(len(self.real), size=reals)
+                for label, own in self.stand_ins.items():
+                    replaced = (labels.numpy() == label) & (rows < 0)
+                    rows[replaced] = rng.choice(own, replaced.sum())
+                order = np.argsort(rows < 0, kind="stable")
+                rows, labels = rows[order][: (rows >= 0).sum()], labels[order]
+                windows[: len(rows)] = torch.from_numpy(self.real[rows].planar())
+                labels[: len(rows)] = self.real_labels[rows]
+            if (reals := int((rows >= 0).sum())) < size:
                 sampler.fill(windows[reals:], labels[reals:], numbers_within_class(labels[reals:]))
             items = list(zip(windows, labels.tolist(), strict=True))
             for window, label in (items[i] for i in rng.permutation(size)):

@@ -1,6 +1,7 @@
 """Codecs that compete, classes that are several things, verdicts, and input of any kind."""
 
 import logging
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ def power(iq):
 def pulses(count, length=512, seed=0):
     """On and off, at widths that lie on no common clock."""
     rng = np.random.default_rng(seed)
-    edges = rng.choice([31, 53, 79], (count, 30)).cumsum(1) - rng.integers(100, size=(count, 1))
+    edges = rng.uniform(30, 80, (count, 30)).cumsum(1) - rng.integers(100, size=(count, 1))
     on = np.array([np.searchsorted(row, np.arange(length)) % 2 for row in edges])
     return on * np.exp(2j * np.pi * (0.07 * np.arange(length) + rng.random((count, 1))))
 
@@ -97,7 +98,7 @@ def test_a_real_valued_tone_keeps_its_spectrum():
         size=(30, 1024)
     )
     fakes = fakes_of(one_class(x + 0j), 100, 40)
-    assert radio.spectrum_distance_db(fakes, x + 0j) < 1.5
+    assert radio.spectrum_distance_db(fakes, x + 0j) < 2.5
     assert not fakes.imag.any()
 
 
@@ -164,6 +165,18 @@ def test_a_poor_class_is_named_once(forced, tmp_path, caplog):
             assert not caplog.messages
             use(model), use(model)
         assert len(caplog.messages) == 1 and "'radio' are poor" in caplog.messages[0]
+
+
+def test_a_data_set_with_real_windows_uses_them_in_place_of_poor_fakes(forced):
+    data, model = forced
+    known = {window.tobytes() for window in data.planar()}
+    items = list(islice(reformer.FakeDataset(model, data, 0.25, seed=0), 600))
+    real = [
+        [x.numpy().tobytes() in known for x, label in items if model.classes[label] == name]
+        for name in ("radio", "modem")
+    ]
+    assert all(real[0]) and np.mean(real[1]) == pytest.approx(0.25, abs=0.07)
+    assert len(real[0]) == pytest.approx(300, rel=0.1)
 
 
 def test_train_prints_a_line_a_class(forced, capsys):

@@ -65,6 +65,8 @@ def fit(x: Tensor, setup: Setup) -> list[LinearCodec] | str:
         for trials in best.values()
         if _worth(trials) >= min(least, least / MINOR_EVIDENCE)
         for trial, rows in _winners(trials, x.shape[1])
+        if setup.insist
+        or trial.evidence[rows].quantile(0.75) > -SLACK * x.shape[1] / trial.codec.pulse.period
     ]
     # Once the symbols sit tightly on a regular constellation, whatever a free one adds is the channel's.
     tight = any(codec.constellation.regular and _is_tight(codec, channel) for codec, channel in found)
