@@ -144,7 +144,7 @@ def _regular(points: np.ndarray | None, order: int) -> Constellation:
     return Constellation(codes / power(codes).mean().sqrt(), weights, order, 0.0, regular=True)
 
 
-def _grid(name: str, order: int) -> Constellation:
+def grid(name: str, order: int) -> Constellation:
     return _regular(modulation.constellation(name), order)
 
 
@@ -160,15 +160,15 @@ UNKNOWN = Constellation(torch.ones(1, dtype=torch.complex64), torch.ones(1, dtyp
 
 # Evenly spaced rings, lines, squares and crosses. They compete with a shape that is fitted freely.
 GRIDS = (
-    *(_grid(f"{order}psk", order) for order in (2, 4, 8, 16)),
-    *(_grid(f"{size}{line}", order) for size in (4, 8, 16) for line, order in (("pam", 1), ("ask", 2))),
-    *(_grid(f"{2**bits}qam", 2 if bits % 2 else 4) for bits in range(3, MAX_CODES.bit_length())),
-    *(_grid(f"{size}qam_cross", 4) for size in (32, 128)),
-    _grid("ook", 1),
+    *(grid(f"{order}psk", order) for order in (2, 4, 8, 16)),
+    *(grid(f"{size}{line}", order) for size in (4, 8, 16) for line, order in (("pam", 1), ("ask", 2))),
+    *(grid(f"{2**bits}qam", 2 if bits % 2 else 4) for bits in range(3, MAX_CODES.bit_length())),
+    *(grid(f"{size}qam_cross", 4) for size in (32, 128)),
+    grid("ook", 1),
     _rings((4, 1, 0.5), (12, 2.75, 0.5)),  # APSK, at the middle of the ratios in use
     _rings((4, 1, 0.5), (12, 2.7, 0.5), (16, 4.75, 0)),
 )
-SQUARES = tuple(_grid(f"{size}qam", 4) for size in (4, 16, 64))  # with I and Q each a signal of its own
+SQUARES = tuple(grid(f"{size}qam", 4) for size in (4, 16, 64))  # with I and Q each a signal of its own
 
 
 def fit_constellation(
