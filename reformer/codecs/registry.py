@@ -7,12 +7,13 @@ periods(x), where a package has it, returns the symbol periods that it would off
 from types import ModuleType
 from typing import Any
 
-from reformer.codecs import fsk, linear, vqvae, waveform
+from reformer.codecs import fsk, linear, ofdm, vqvae, waveform
 from reformer.codecs.base import Codec
 from reformer.store import Layout, rebuild, stored
 
 CODECS: dict[str, ModuleType] = {
     "linear": linear,
+    "ofdm": ofdm,
     "fsk": fsk,
     "waveform": waveform,
     "vqvae": vqvae,

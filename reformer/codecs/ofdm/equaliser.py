@@ -1,0 +1,197 @@
+"""Lock a grid of subcarriers onto one constellation, with no training symbols.
+
+The model is Y[m, k] = H[k] a[m, k] exp(2 pi j (phase[m] - f[k] (delay + slip t[m]))) + noise, for subcarrier
+frequencies f in cycles a sample and symbol times t in samples. Viterbi and Viterbi's line gives a first lock,
+and expectation-maximisation refines it.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from reformer.codecs.ofdm.slicer import Slicer
+from reformer.codecs.symbols.constellation import RESOLVED, STRAY
+from reformer.dsp.phasors import phase_of, phasor, power, unwrapped, wrap
+from reformer.dsp.smoothing import smooth
+
+ROUNDS = 7
+MOST_TERMS, BLIND_TERMS = 32, 16  # of H, with decisions and without
+USUAL_SLIP = 3e-4  # the clock error that is searched; a larger one is followed only over a short window
+PADDING = 4  # of the search for the line
+LEAST_VARIANCE = 1e-7  # of a subcarrier: float32 holds no less
+BLIND_VARIANCE = 0.01  # what a level that was set without decisions adds to the noise
+LEVEL_VARIANCE = 0.5  # of the power of one symbol of QAM
+BLIND_ERRORS = (
+    0.8,
+    1.0,
+    1.7,
+)  # 2.5 deviations, at one symbol, of gain, phase and the phase at the band's edge
+FOREIGN = 0.3  # nats a subcarrier by which a symbol must fall short of Gaussian to be left out
+
+
+class Subcarriers(NamedTuple):
+    """The data subcarriers of windows, at a mean power of 1."""
+
+    y: Tensor  # (N, M, K)
+    on: Tensor  # (N, M)
+    times: Tensor  # (N, M) in samples from the middle of the run
+    floor: Tensor  # (N,): the noise on empty subcarriers
+    reach: Tensor  # (N,): samples by which the timing may be off
+
+    def rows(self, rows: Tensor) -> "Subcarriers":
+        return Subcarriers(*(values[rows] for values in self))
+
+
+class Lock(NamedTuple):
+    response: Tensor  # (N, all used carriers) H
+    phase: Tensor  # (N, M) in cycles
+    delay: Tensor  # (N,)
+    slip: Tensor  # (N,)
+    slip_variance: Tensor  # (N,)
+    noise: Tensor  # (N,)
+    kept: Tensor  # (N, M): the symbols that have this constellation
+    saving: Tensor  # (N,): nats against Gaussian subcarriers of one level, less the parameters' price
+
+    def gains(self, times: Tensor, frequencies: Tensor) -> Tensor:
+        """(N, M, K): all that multiplies a."""
+        return self.response[:, None] * _rotation(self.phase, self.delay, self.slip, times, frequencies)
+
+
+def _rotation(phase: Tensor, delay: Tensor, slip: Tensor, times: Tensor, frequencies: Tensor) -> Tensor:
+    return phasor(phase[..., None] - (delay[:, None] + slip[:, None] * times)[..., None] * frequencies)
+
+
+def levels(grid: Subcarriers, carriers: Tensor, is_data: Tensor) -> Tensor:
+    """(N, K): |H|, from the subcarriers' mean powers."""
+    count = grid.on.sum(1, keepdim=True).clamp(min=1)
+    found = (power(grid.y) * grid.on[..., None]).sum(1) / count
+    terms = min(BLIND_TERMS, len(carriers) // 3)
+    level = smooth(found + 0j, is_data * count / (2 * LEVEL_VARIANCE), carriers, terms)[0].real
+    return (level - grid.floor[:, None]).maximum(level / 4).clamp(min=0.02).sqrt()
+
+
+def lock(
+    grid: Subcarriers, level: Tensor, slicer: Slicer, carriers: Tensor, is_data: Tensor, size: int
+) -> Lock:
+    y, on, times, f = grid.y, grid.on[..., None] & is_data, grid.times, carriers / size
+    response, phase, delay, slip = _acquire(grid, level, slicer, carriers, is_data, size)
+    gains = response[:, None] * _rotation(phase, delay, slip, times, f)
+    response = response * _search_lattice(y / gains, on, grid.floor, slicer, f)
+    gains = response[:, None] * _rotation(phase, delay, slip, times, f)
+    misses = power(y - gains * slicer.nearest(y / gains)).where(on, torch.nan).flatten(1)
+    noise = (misses.nanmedian(1).values.nan_to_num(1) / math.log(2)).maximum(grid.floor) + LEAST_VARIANCE
+    gaussian, terms = -power(y), torch.ones(len(y))
+
+    for last in [False] * ROUNDS + [True]:
+        strength = power(response)[:, None].clamp(min=1e-6)
+        mean, doubt, density = slicer.posterior(y * gains.conj() / strength, noise[:, None, None] / strength)
+        excess = density - strength.log() - gaussian
+        savings = (excess.clamp(min=-STRAY) * on).sum(2)
+        typical = savings.where(grid.on, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num()
+        kept = grid.on & (savings >= typical.clamp(max=0) - FOREIGN * is_data.sum())
+        # A symbol far from every code, as a scattered pilot is, gets no weight.
+        weights = torch.sigmoid(excess + 2 * STRAY) * (on & kept[..., None])
+        energy, products = weights * (power(mean) + doubt), weights * y * mean.conj()
+        slip_information = (
+            2 * (energy * strength * (2 * math.pi * times[..., None] * f).square()).sum((1, 2)) / noise
+        )
+        if last:
+            break
+
+        errors = (products * gains.conj()).imag / (2 * math.pi)
+        phase = phase + phase_of((products * gains.conj()).sum(2))
+        tilts, stiffness = (errors * f).sum(2), (energy * strength * f.square()).sum(2)
+        delay = delay - tilts.sum(1) / (stiffness.sum(1) + 1e-9)
+        prior = noise / (2 * (2 * math.pi * USUAL_SLIP) ** 2)
+        slip = slip - ((tilts * times).sum(1) + prior * slip) / ((stiffness * times.square()).sum(1) + prior)
+        rotation, energies = _rotation(phase, delay, slip, times, f), energy.sum(1) + 1e-9
+        found = (products * rotation.conj()).sum(1) / energies
+        response, terms = smooth(
+            found, energies / noise[:, None], carriers, min(MOST_TERMS, len(carriers) // 2)
+        )
+        gains = response[:, None] * rotation
+        left = (weights * (power(y - gains * mean) + power(gains) * doubt)).sum((1, 2))
+        free = weights.sum((1, 2)) - terms - kept.sum(1) / 2
+        noise = (left / free.clamp(min=1)).clamp(LEAST_VARIANCE, 1)
+
+    samples = (kept.sum(1) * is_data.sum()).clamp(min=1)
+    price = (terms + (1 + kept.sum(1)) / 2) * (samples / noise).log() / 2
+    return Lock(
+        response,
+        phase,
+        delay,
+        slip,
+        1 / (slip_information + USUAL_SLIP**-2),
+        noise,
+        kept,
+        (savings * kept).sum(1) - price,
+    )
+
+
+def _acquire(
+    grid: Subcarriers, level: Tensor, slicer: Slicer, carriers: Tensor, is_data: Tensor, size: int
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """H, phase, delay and slip, from the strongest line of the symbols raised to their order of symmetry."""
+    z, order, f, (rows, count) = grid.y / level[:, None], slicer.order, carriers / size, grid.on.shape
+    weights = slicer.constellation.carrier_weights(z, float(grid.floor.median()) + BLIND_VARIANCE)
+    raised = (
+        weights * phasor(order * phase_of(z)) * (grid.on[..., None] & is_data) * level[:, None].clamp(max=1)
+    )
+
+    resolution = size / (order * int(carriers[-1] - carriers[0] + 1))  # samples of delay
+    reach = grid.reach.clamp(max=size / order / 2)
+    delays = _steps(float(reach.max()), resolution / PADDING)
+    steering = phasor(order * f[:, None] * delays)
+    best, (advance, delay, slip) = torch.full((rows,), -1.0), torch.zeros(3, rows)
+    for tried in _steps(USUAL_SLIP, resolution / (float(grid.times.abs().mul(grid.on).max()) + 1) / 2):
+        lines = (raised * phasor(order * tried * grid.times[..., None] * f)) @ steering
+        heights = power(torch.fft.fft(lines, PADDING * count, 1)) * (delays.abs() <= reach[:, None, None])
+        height, peak = heights.flatten(1).max(1)
+        better, best = height > best, best.maximum(height)
+        advance = torch.where(better, wrap(peak // len(delays) / (PADDING * count)) / order, advance)
+        delay, slip = torch.where(better, delays[peak % len(delays)], delay), torch.where(better, tried, slip)
+
+    # What is left of the line varies slowly from symbol to symbol, and across the band.
+    symbols = torch.arange(count)
+    phase = advance[:, None] * symbols
+    raised = raised * _rotation(order * phase, order * delay, order * slip, grid.times, f).conj()
+    spread = power(raised).sum((1, 2))[:, None] + 1e-9
+    along = smooth(
+        raised.sum(2), grid.on * grid.on.sum(1, keepdim=True) / spread, symbols, min(BLIND_TERMS, count // 4)
+    )[0]
+    raised = raised * along.sgn().conj()[..., None]
+    across = smooth(
+        raised.sum(1), is_data * is_data.sum() / spread, carriers, min(BLIND_TERMS, len(carriers) // 3)
+    )[0]
+    return level * phasor(unwrapped(across) / order), phase + unwrapped(along) / order, delay, slip
+
+
+def _steps(reach: float, step: float) -> Tensor:
+    """Multiples of `step` up to about `reach` either way, the smallest first."""
+    count = round(reach / step)
+    steps = torch.arange(-count, count + 1)
+    return step * steps[steps.abs().argsort(stable=True)]
+
+
+def _search_lattice(z: Tensor, on: Tensor, floor: Tensor, slicer: Slicer, f: Tensor) -> Tensor:
+    """(N, K): the gain, phase and slope of phase that bring symbols closest to a dense constellation.
+
+    From n symbols, a blind lock is off by about 1 / sqrt(n), which can exceed the gap between the codes.
+    """
+    corrections = torch.ones(len(z), len(f), dtype=torch.complex64)
+    across = (f - f.mean()) / (f - f.mean()).abs().max()
+    for row in (RESOLVED * floor < slicer.gap**2).nonzero()[:, 0].tolist():
+        symbols, places = z[row][on[row]], across.expand(z.shape[1:])[on[row]]
+        gain, phase, slope = (
+            _steps(error / math.sqrt(len(symbols) + 8), slicer.gap / 4) for error in BLIND_ERRORS
+        )
+        if len(gain) * len(phase) * len(slope) == 1:
+            continue
+        factors = torch.polar(1 + gain[:, None], phase).flatten()
+        tried = (symbols * phasor(-slope[:, None] * places / (2 * math.pi))) * (1 / factors)[:, None, None]
+        misses = power(tried - slicer.nearest(tried)).clamp(max=slicer.gap**2 / 4).sum(2)
+        factor, tilt = divmod(int(misses.argmin()), len(slope))
+        corrections[row] = factors[factor] * phasor(slope[tilt] * across / (2 * math.pi))
+    return corrections
