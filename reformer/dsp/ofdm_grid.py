@@ -10,6 +10,7 @@ from reformer.dsp.ofdm_timing import Run
 from reformer.dsp.phasors import derotate, phasor, power, wrap
 
 LEAKAGE = 0.01  # of a used subcarrier's power, that an empty one may hold at any SNR
+WIDEST_NULL = 0.06  # of the FFT: a wider gap is a guard band, not a null at DC
 EDGE_NATS = 4.0  # the price of an edge between used and empty subcarriers
 ROAMING_NATS = 2.0  # times log(1 + spacings), the price of a carrier away from the usual one
 
@@ -69,10 +70,11 @@ def carrier_offsets(x: Tensor, run: Run, template: Tensor, usual: float) -> Tens
 
 
 def used_carriers(levels: Tensor, symbols: int, noise: float) -> Tensor:
-    """The mask of used subcarriers, from their mean `levels` (fft_size,) over so many symbols.
+    """The used subcarriers, rising, from their mean `levels` (fft_size,) over so many symbols.
 
     A level P is that of a used subcarrier, S, rather than of the floor F, by the log-likelihood ratio
     symbols (P / F - P / S - log(S / F)). Viterbi's algorithm finds the best mask with a price on each edge.
+    The band is opened at its widest gap, so a signal may lie across half the sample rate.
     """
     strong = float(levels.square().sum() / levels.sum().clamp(min=1e-30))
     floor = max(
@@ -80,12 +82,16 @@ def used_carriers(levels: Tensor, symbols: int, noise: float) -> Tensor:
         LEAKAGE * strong,
         1e-30,
     )
-    strong = max(strong, 2 * floor)
+    strong, size = max(strong, 2 * floor), len(levels)
     ratios = symbols * (levels / floor - levels / strong - math.log(strong / floor))
     leads = [0.0]  # of the best mask that ends in a used subcarrier, over the best that ends in an empty one
-    for ratio in ratios.tolist():
+    for ratio in ratios.roll(size // 2).tolist():
         leads.append(min(max(leads[-1], -EDGE_NATS), EDGE_NATS) + ratio)
     used = [leads[-1] > 0]
     for lead in leads[-2:0:-1]:
         used.append(lead > (-EDGE_NATS if used[-1] else EDGE_NATS))
-    return torch.tensor(used[::-1])
+    carriers = torch.tensor(used[::-1]).nonzero()[:, 0] - size // 2
+    gaps = carriers.diff(prepend=carriers[-1:] - size)
+    if len(gaps) and gaps.max() > max(2 * int(gaps[0]), WIDEST_NULL * size):
+        carriers = torch.cat([carriers[gaps.argmax() :], carriers[: gaps.argmax()] + size])
+    return carriers

@@ -136,6 +136,7 @@ LAYOUT = Layout(
         "constellations": list[str],
         "pilots": PILOTS,
         "centre": float,
+        "cyclic_shift": float,
         "stochastic": bool,
     },
 )

@@ -25,7 +25,7 @@ def cut_symbols(r: Reception, drawn: Tensor) -> Tensor:
     used, values = modem.carriers % size, modem.values(drawn, r.constellation)
     ramp = phasor(-grid.shift[rows, symbols, None] * torch.arange(size) / size)
     wanted, known = grid.bins[rows, symbols] * ramp, known[rows, symbols]
-    gains = (r.gains() * r.scale[:, None, None])[rows, symbols] * ramp[:, used]
+    gains = r.gains()[rows, symbols] * ramp[:, used]
     inverse = gains.conj() / (power(gains) + DAMPING * power(gains).mean(1, keepdim=True) + 1e-12)
     z, constellation = values[rows, symbols], r.constellation[rows]
     for step in range(ROUNDS):

@@ -28,6 +28,7 @@ BLIND_ERRORS = (
     1.0,
     1.7,
 )  # 2.5 deviations, at one symbol, of gain, phase and the phase at the band's edge
+SEARCH_NATS = 8  # what the best of all delays, advances and lattices gains on noise
 FOREIGN = 0.3  # nats a subcarrier by which a symbol must fall short of Gaussian to be left out
 
 
@@ -117,7 +118,7 @@ def lock(
         noise = (left / free.clamp(min=1)).clamp(LEAST_VARIANCE, 1)
 
     samples = (kept.sum(1) * is_data.sum()).clamp(min=1)
-    price = (terms + (1 + kept.sum(1)) / 2) * (samples / noise).log() / 2
+    price = (terms + (1 + kept.sum(1)) / 2) * (samples / noise).log() / 2 + SEARCH_NATS
     return Lock(
         response,
         phase,

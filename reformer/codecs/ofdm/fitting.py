@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from reformer.codecs.ofdm.description import nats
 from reformer.codecs.ofdm.modem import Modem, Pilots
 from reformer.codecs.ofdm.receiver import Reception
 from reformer.codecs.ofdm.slicer import CONSTELLATIONS, slicer
@@ -23,6 +24,9 @@ LENGTH_NATS, LENGTH_SHARE = (
 )  # what a further prefix length must add, outright and of a window's evidence
 CONSTELLATION_NATS = 8.0  # what a further constellation must save
 ALIGNING_ROUNDS = 4
+PRESENT = 0.05  # of the mean power of used subcarriers, which nearly any symbol exceeds
+SHIFT_REACH = 0.5  # of the prefix: the most by which a transmitter is taken to rotate its symbols
+LEAST_SHIFT = 1.5  # samples: a smaller one may be the error in placing the prefix
 PILOT_DEVIATIONS, PILOT_LEAD = (
     5,
     0.2,
@@ -35,13 +39,11 @@ def find_modem(x: Tensor, insist: bool) -> Modem | str:
     """The modem of windows (N, L), or why there is none."""
     if envelope_spread(x).max() < LEAST_ENVELOPE_SPREAD and not insist:
         return "the envelope is too steady for a sum of subcarriers"
-    reason = "no lag repeats as a cyclic prefix does"
-    for size in fft_sizes(x[:SEARCHED_WINDOWS]):
-        found = fit_modem(x, size, insist)
-        if not isinstance(found, str):
-            return found
-        reason = found
-    return reason
+    fits = [fit_modem(x, size, insist) for size in fft_sizes(x[:SEARCHED_WINDOWS])]
+    modems = [found for found in fits if not isinstance(found, str)]
+    if len(modems) > 1:
+        return min(modems, key=lambda modem: float(nats(Reception(modem, x)).sum()))
+    return (modems or fits or ["no lag repeats as a cyclic prefix does"])[0]
 
 
 def fit_modem(x: Tensor, size: int, insist: bool) -> Modem | str:
@@ -58,7 +60,9 @@ def fit_modem(x: Tensor, size: int, insist: bool) -> Modem | str:
         return f"an FFT of {size} finds only {len(carriers)} subcarriers"
     pilots = _pilot_places(grid.bins[..., carriers % size], grid.on)
     modem = Modem(size, lengths, carriers, list(CONSTELLATIONS), pilots, centre)
-    r = Reception(modem, x)
+    r = Reception(modem, x, SHIFT_REACH)
+    if r.locked.any():
+        r = Reception(modem := replace(modem, cyclic_shift=_cyclic_shift(r)), x)
     if 3 * r.locked.sum() < len(x) and not insist:
         return f"the subcarriers of an FFT of {size} show no constellation: too much noise, or a size that is not whole"
     sure = r.locked if r.locked.any() else clear
@@ -68,6 +72,13 @@ def fit_modem(x: Tensor, size: int, insist: bool) -> Modem | str:
     ]
     lengths = [length for length in lengths if (r.run.prefix[sure] == length).any()]
     return replace(modem, cyclic_prefix_lengths=lengths, constellations=names, pilots=_pilot_values(r, sure))
+
+
+def _cyclic_shift(r: Reception) -> float:
+    """How far the subcarriers' common origin lies from the prefix's end, as with cyclic delay diversity."""
+    delays = r.lock.delay[r.locked]
+    shift = float(delays.median())
+    return shift if abs(shift) > LEAST_SHIFT + 2 * float((delays - shift).abs().median()) else 0.0
 
 
 def _cover(scores: Tensor, price: float, slack: Tensor | float = 0.0) -> list[int]:
@@ -81,36 +92,32 @@ def _cover(scores: Tensor, price: float, slack: Tensor | float = 0.0) -> list[in
 def _prefix_lengths(x: Tensor, size: int) -> list[int]:
     every = list(range(max(2, size // 32), size // 2 + 1))
     evidence = Repeats(x, size).runs(every).evidence
+    # Of lengths that fit alike, as where a window cuts its prefix, a simple fraction of the FFT is likelier.
+    evidence = evidence + torch.tensor([math.log(math.gcd(length, size)) / len(x) for length in every])[:, None]
     return [every[i] for i in _cover(evidence, LENGTH_NATS, LENGTH_SHARE * evidence.amax(0))]
 
 
 def _subcarriers(x: Tensor, size: int, run: Run) -> tuple[Tensor, float, Grid]:
     """The used subcarriers, the usual carrier in cycles a sample, and the windows' grid.
 
-    Windows are lined up with their mean spectrum in whole spacings, which sharpens that for the next round.
+    Windows are lined up in whole spacings: first with the clearest of them, and then with their mean.
     """
-    usual = float(phase_of((run.evidence * phasor(run.offset)).sum()))
-    offset = usual + wrap(run.offset - usual)
+    usual, noise = float(run.offset[run.evidence.argmax()]), float(1 - run.coherence.median())
+    offset, trusted = usual + wrap(run.offset - usual), torch.arange(len(x)) == run.evidence.argmax()
     for last in [False] * ALIGNING_ROUNDS + [True]:
         grid = demodulate(x, size, run, offset)
-        found, symbols = grid.mean_power(), grid.on.sum(1).float()
+        found, symbols = grid.mean_power(), grid.on.sum(1).float() * trusted
         levels = symbols @ (found / found.mean(1, keepdim=True).clamp(min=1e-30)) / symbols.sum().clamp(min=1)
-        # The band is opened at its emptiest place, and its middle is taken for the carrier.
-        middle = round(size * float(phase_of((levels * phasor(torch.arange(size) / size)).sum())))
-        places = torch.arange(size) - size // 2 + (middle if levels.min() < 0.5 * levels.median() else 0)
-        used = places[
-            used_carriers(levels[places % size], int(symbols.sum()), float(1 - run.coherence.median()))
-        ]
+        used = used_carriers(levels, int(symbols.sum()), noise)
         if last or not len(used):
             break
+        # Each subcarrier counts by the share of windows that have it, so a few that are misplaced come round.
+        present = symbols @ (found > PRESENT * found[:, used % size].mean(1, keepdim=True)).float() / symbols.sum().clamp(min=1)
         template = torch.zeros(size).index_fill(0, used % size, 1)
-        offset = carrier_offsets(x, run, template, usual)
+        template = template * present.pow(4) if trusted.all() else template
+        offset, trusted = carrier_offsets(x, run, template + 1e-6, usual), torch.ones_like(trusted)
     shift = math.ceil(float(used[0] + used[-1]) / 2) if len(used) else 0
-    return (
-        used - shift,
-        float(wrap((offset.median() + shift) / size)),
-        demodulate(x, size, run, offset + shift),
-    )
+    return used - shift, float(wrap((offset.median() + shift) / size)), demodulate(x, size, run, offset + shift)
 
 
 def _pilot_places(y: Tensor, on: Tensor) -> Pilots:

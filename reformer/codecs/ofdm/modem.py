@@ -1,7 +1,7 @@
 """`Modem`: the numerology of an OFDM signal, and the way from tokens to samples.
 
 Symbol m starts at sample t_m = (m - 1 + timing) (N + G) / (1 + clock), for FFT size N and prefix length G. Up
-to the next, s[n] = exp(2 pi j advance m) sum_k H[k] a[m, k] exp(2 pi j k (n - t_m - G) / N).
+to the next, s[n] = exp(2 pi j advance m) sum_k H[k] a[m, k] exp(2 pi j k (n - t_m - G - D) / N).
 """
 
 import math
@@ -57,6 +57,7 @@ class Modem:
     constellations: list[str]  # each window has one of these
     pilots: Pilots = field(default_factory=Pilots)
     centre: float = 0.0  # the usual carrier, in cycles a sample
+    cyclic_shift: float = 0.0  # D: samples by which each body is rotated against its prefix
     stochastic: bool = True
 
     def __post_init__(self) -> None:
@@ -147,7 +148,7 @@ class Modem:
         )
         entries = (starts - ON_TIME).ceil()
         # Each inverse FFT is made to begin at its symbol's first sample, by a slope of phase across the band.
-        slope, lowest = (entries - starts - prefix) / size, int(self.carriers[0])
+        slope, lowest = (entries - starts - prefix - self.cyclic_shift) / size, int(self.carriers[0])
         phase = settings["advance"][:, None] * symbols + slope * lowest
         ramp = tone(phase.flatten(), slope.flatten(), self.span).view(rows, count, -1)
         if self.span > len(self.carriers):

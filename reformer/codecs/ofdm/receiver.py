@@ -18,14 +18,15 @@ from reformer.dsp.pulses import MOST_CLOCK_ERROR, TAPS
 TIED = 0.8  # of the best prefix length's evidence: one that has as much is told from it by the subcarriers
 PLAIN = 0.7  # nats a subcarrier: the wrong constellation saves at most 0.35, as a filled square does
 LEAST_SAVING = 0.03  # nats a subcarrier, that a window must save to count as locked
-LEAST_REACH = 3  # samples by which a prefix may be misplaced; a long one, by a quarter of itself
+REACH, LEAST_REACH = 0.25, 3  # by how much a prefix may be misplaced: of its length, and in samples
 TAP_RIDGE = 1e-6  # keeps the taps small where the band does not determine them
 
 
 class Reception:
-    def __init__(self, modem: Modem, x: Tensor) -> None:
+    def __init__(self, modem: Modem, x: Tensor, reach: float = REACH) -> None:
         self.modem, self.level, self.x, size = modem, rms(x), normalised(x), modem.fft_size
         self.frequencies = modem.carriers / size
+        self.shifted = phasor(-self.frequencies * modem.cyclic_shift)
         runs = Repeats(x, size).runs(modem.cyclic_prefix_lengths)
         tied = runs.evidence >= TIED * runs.evidence.amax(0)
         tied &= runs.evidence >= runs.evidence.topk(min(2, len(tied)), 0).values[-1]
@@ -34,7 +35,7 @@ class Reception:
         template = torch.zeros(size).index_fill(0, modem.carriers % size, 1)
         offset = carrier_offsets(self.x[windows], run, template, modem.centre * size)
         grid = demodulate(self.x[windows], size, run, offset)
-        subcarriers, scale = self._subcarriers(grid, run)
+        subcarriers, scale = self._subcarriers(grid, run, reach)
         found, constellation, savings = self._best_lock(subcarriers)
 
         # Where a window cuts its only prefix, several lengths fit alike, and a coin keeps their shares.
@@ -50,7 +51,7 @@ class Reception:
         self.locked = self.lock.saving > LEAST_SAVING * self.grid.on.sum(1).clamp(min=1) * len(modem.carriers)
         self._settle_rotation()
 
-    def _subcarriers(self, grid: Grid, run: Run) -> tuple[Subcarriers, Tensor]:
+    def _subcarriers(self, grid: Grid, run: Run, reach: float) -> tuple[Subcarriers, Tensor]:
         """With the rms (N,) of the data subcarriers, by which they were divided."""
         modem, found = self.modem, grid.mean_power()
         used = modem.carriers % modem.fft_size
@@ -61,8 +62,9 @@ class Reception:
         symbols = torch.arange(grid.on.shape[1])
         middle = (symbols * grid.on).sum(1, keepdim=True) / grid.on.sum(1, keepdim=True).clamp(min=1)
         times = (symbols - middle) * (modem.fft_size + run.prefix[:, None])
-        y, reach = grid.bins[..., used] / level.sqrt()[:, None, None], (run.prefix / 4).clamp(min=LEAST_REACH)
-        return Subcarriers(y, grid.on, times, (floor / level).clamp(0, 1), reach), level.sqrt()
+        y = grid.bins[..., used] * self.shifted.conj() / level.sqrt()[:, None, None]
+        samples = (reach * run.prefix).clamp(min=LEAST_REACH)
+        return Subcarriers(y, grid.on, times, (floor / level).clamp(0, 1), samples), level.sqrt()
 
     def _best_lock(self, grid: Subcarriers) -> tuple[Lock, Tensor, Tensor]:
         """Each window's best lock, its constellation, and what every constellation saves."""
@@ -103,11 +105,12 @@ class Reception:
             self.lock.phase[own] += tried[scores.argmax(1)]
 
     def gains(self) -> Tensor:
-        return self.lock.gains(self.subcarriers.times, self.frequencies)
+        """(N, M, K): what a code of 1 puts into `grid.bins`."""
+        return self.lock.gains(self.subcarriers.times, self.frequencies) * self.shifted * self.scale[:, None, None]
 
     def symbols(self) -> Tensor:
         """(N, M, K), equalised."""
-        gains = self.gains()
+        gains = self.lock.gains(self.subcarriers.times, self.frequencies)
         return self.subcarriers.y * gains.conj() / power(gains).clamp(min=1e-6)
 
     def decide(self, z: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -168,7 +171,7 @@ class Reception:
 
     def bins(self, values: Tensor) -> Tensor:
         """(N, M, fft_size): what sent `values` (N, M, K) put into `grid.bins`."""
-        received = values * self.gains() * self.scale[:, None, None]
+        received = values * self.gains()
         return torch.zeros_like(self.grid.bins).index_copy(
             2, self.modem.carriers % self.modem.fft_size, received
         )
