@@ -9,7 +9,7 @@ from torch import Tensor
 from reformer.dsp.ofdm_timing import Run
 from reformer.dsp.phasors import derotate, phasor, power, wrap
 
-LEAKAGE = 0.01  # of a used subcarrier's power, that an empty one may hold at any SNR
+LEAKAGE = 0.003  # of a used subcarrier's power, that an empty one may hold at any SNR
 WIDEST_NULL = 0.06  # of the FFT: a wider gap is a guard band, not a null at DC
 EDGE_NATS = 4.0  # the price of an edge between used and empty subcarriers
 ROAMING_NATS = 2.0  # times log(1 + spacings), the price of a carrier away from the usual one
@@ -74,11 +74,11 @@ def used_carriers(levels: Tensor, symbols: int, noise: float) -> Tensor:
 
     A level P is that of a used subcarrier, S, rather than of the floor F, by the log-likelihood ratio
     symbols (P / F - P / S - log(S / F)). Viterbi's algorithm finds the best mask with a price on each edge.
-    The band is opened at its widest gap, so a signal may lie across half the sample rate.
+    A band that lies across half the sample rate is opened at its widest gap.
     """
     strong = float(levels.square().sum() / levels.sum().clamp(min=1e-30))
     floor = max(
-        min(noise, float(levels.where(levels < strong / 2, torch.nan).nanmedian().nan_to_num(noise))),
+        min(noise, float(levels.where(levels < strong / 2, torch.nan).nanquantile(0.25).nan_to_num(noise))),
         LEAKAGE * strong,
         1e-30,
     )
@@ -92,6 +92,6 @@ def used_carriers(levels: Tensor, symbols: int, noise: float) -> Tensor:
         used.append(lead > (-EDGE_NATS if used[-1] else EDGE_NATS))
     carriers = torch.tensor(used[::-1]).nonzero()[:, 0] - size // 2
     gaps = carriers.diff(prepend=carriers[-1:] - size)
-    if len(gaps) and gaps.max() > max(2 * int(gaps[0]), WIDEST_NULL * size):
+    if len(gaps) and gaps[0] == 1 and gaps.max() > WIDEST_NULL * size:
         carriers = torch.cat([carriers[gaps.argmax() :], carriers[: gaps.argmax()] + size])
     return carriers

@@ -13,11 +13,12 @@ from torch import Tensor
 
 from reformer.codecs.ofdm.slicer import Slicer
 from reformer.codecs.symbols.constellation import RESOLVED, STRAY
-from reformer.dsp.phasors import phase_of, phasor, power, unwrapped, wrap
+from reformer.dsp.phasors import phase_of, phasor, power, unit, unwrapped, wrap
 from reformer.dsp.smoothing import smooth
 
 ROUNDS = 7
-MOST_TERMS, BLIND_TERMS = 32, 16  # of H, with decisions and without
+MOST_TERMS = 32  # of the polynomial H, which then follows echoes of up to 10 / bandwidth
+DEEPEST_FADE = 0.01  # of |H|
 USUAL_SLIP = 3e-4  # the clock error that is searched; a larger one is followed only over a short window
 PADDING = 4  # of the search for the line
 LEAST_VARIANCE = 1e-7  # of a subcarrier: float32 holds no less
@@ -29,7 +30,7 @@ BLIND_ERRORS = (
     1.7,
 )  # 2.5 deviations, at one symbol, of gain, phase and the phase at the band's edge
 SEARCH_NATS = 8  # what the best of all delays, advances and lattices gains on noise
-FOREIGN = 0.3  # nats a subcarrier by which a symbol must fall short of Gaussian to be left out
+MOST_STRAYS = 0.25  # of a symbol's subcarriers: with more, it has another constellation or is cut off
 
 
 class Subcarriers(NamedTuple):
@@ -50,6 +51,7 @@ class Lock(NamedTuple):
     phase: Tensor  # (N, M) in cycles
     delay: Tensor  # (N,)
     slip: Tensor  # (N,)
+    phase_variance: Tensor  # (N,): of one symbol's phase, in square radians
     slip_variance: Tensor  # (N,)
     noise: Tensor  # (N,)
     kept: Tensor  # (N, M): the symbols that have this constellation
@@ -68,7 +70,7 @@ def levels(grid: Subcarriers, carriers: Tensor, is_data: Tensor) -> Tensor:
     """(N, K): |H|, from the subcarriers' mean powers."""
     count = grid.on.sum(1, keepdim=True).clamp(min=1)
     found = (power(grid.y) * grid.on[..., None]).sum(1) / count
-    terms = min(BLIND_TERMS, len(carriers) // 3)
+    terms = min(MOST_TERMS, len(carriers) // 3)
     level = smooth(found + 0j, is_data * count / (2 * LEVEL_VARIANCE), carriers, terms)[0].real
     return (level - grid.floor[:, None]).maximum(level / 4).clamp(min=0.02).sqrt()
 
@@ -86,22 +88,19 @@ def lock(
     gaussian, terms = -power(y), torch.ones(len(y))
 
     for last in [False] * ROUNDS + [True]:
-        strength = power(response)[:, None].clamp(min=1e-6)
+        strength = power(response)[:, None]
         mean, doubt, density = slicer.posterior(y * gains.conj() / strength, noise[:, None, None] / strength)
         excess = density - strength.log() - gaussian
         savings = (excess.clamp(min=-STRAY) * on).sum(2)
-        typical = savings.where(grid.on, torch.nan).nanmedian(1, keepdim=True).values.nan_to_num()
-        kept = grid.on & (savings >= typical.clamp(max=0) - FOREIGN * is_data.sum())
-        # A symbol far from every code, as a scattered pilot is, gets no weight.
-        weights = torch.sigmoid(excess + 2 * STRAY) * (on & kept[..., None])
+        # A value far from every code, as a scattered pilot is, gets no weight. Nor does a symbol of many such.
+        weights = torch.sigmoid(excess + 2 * STRAY) * on
+        kept = weights.sum(2) > (1 - MOST_STRAYS) * is_data.sum()
+        weights = weights * kept[..., None]
         energy, products = weights * (power(mean) + doubt), weights * y * mean.conj()
-        slip_information = (
-            2 * (energy * strength * (2 * math.pi * times[..., None] * f).square()).sum((1, 2)) / noise
-        )
+        errors = (products * gains.conj()).imag / (2 * math.pi)
         if last:
             break
 
-        errors = (products * gains.conj()).imag / (2 * math.pi)
         phase = phase + phase_of((products * gains.conj()).sum(2))
         tilts, stiffness = (errors * f).sum(2), (energy * strength * f.square()).sum(2)
         delay = delay - tilts.sum(1) / (stiffness.sum(1) + 1e-9)
@@ -112,6 +111,7 @@ def lock(
         response, terms = smooth(
             found, energies / noise[:, None], carriers, min(MOST_TERMS, len(carriers) // 2)
         )
+        response = unit(response) * response.abs().clamp(min=DEEPEST_FADE)
         gains = response[:, None] * rotation
         left = (weights * (power(y - gains * mean) + power(gains) * doubt)).sum((1, 2))
         free = weights.sum((1, 2)) - terms - kept.sum(1) / 2
@@ -119,16 +119,14 @@ def lock(
 
     samples = (kept.sum(1) * is_data.sum()).clamp(min=1)
     price = (terms + (1 + kept.sum(1)) / 2) * (samples / noise).log() / 2 + SEARCH_NATS
-    return Lock(
-        response,
-        phase,
-        delay,
-        slip,
-        1 / (slip_information + USUAL_SLIP**-2),
-        noise,
-        kept,
-        (savings * kept).sum(1) - price,
+    # Fisher's information on each value's phase, which counts the doubt in the decisions.
+    information = (4 * math.pi * errors / noise[:, None, None]).square()
+    phase_variance = kept.sum(1) / (information.sum((1, 2)) + 1e-9)
+    slip_variance = 1 / (
+        (information * (2 * math.pi * times[..., None] * f).square()).sum((1, 2)) + USUAL_SLIP**-2
     )
+    saving = (savings * kept).sum(1) - price
+    return Lock(response, phase, delay, slip, phase_variance, slip_variance, noise, kept, saving)
 
 
 def _acquire(
@@ -141,13 +139,15 @@ def _acquire(
         weights * phasor(order * phase_of(z)) * (grid.on[..., None] & is_data) * level[:, None].clamp(max=1)
     )
 
-    resolution = size / (order * int(carriers[-1] - carriers[0] + 1))  # samples of delay
+    span = int(carriers[-1] - carriers[0]) + 1
+    resolution = size / (order * span)  # samples of delay
     reach = grid.reach.clamp(max=size / order / 2)
-    delays = _steps(float(reach.max()), resolution / PADDING)
-    steering = phasor(order * f[:, None] * delays)
+    bins = _steps(float(reach.max()) * PADDING / resolution, 1).long()
+    delays, band = bins * (resolution / PADDING), torch.zeros(rows, count, PADDING * span, dtype=z.dtype)
     best, (advance, delay, slip) = torch.full((rows,), -1.0), torch.zeros(3, rows)
-    for tried in _steps(USUAL_SLIP, resolution / (float(grid.times.abs().mul(grid.on).max()) + 1) / 2):
-        lines = (raised * phasor(order * tried * grid.times[..., None] * f)) @ steering
+    for tried in _steps(USUAL_SLIP, resolution / (float(grid.times.abs().mul(grid.on).max()) + 1)):
+        band[..., carriers - carriers[0]] = raised * phasor(order * tried * grid.times[..., None] * f)
+        lines = torch.fft.ifft(band)[..., bins]
         heights = power(torch.fft.fft(lines, PADDING * count, 1)) * (delays.abs() <= reach[:, None, None])
         height, peak = heights.flatten(1).max(1)
         better, best = height > best, best.maximum(height)
@@ -160,11 +160,11 @@ def _acquire(
     raised = raised * _rotation(order * phase, order * delay, order * slip, grid.times, f).conj()
     spread = power(raised).sum((1, 2))[:, None] + 1e-9
     along = smooth(
-        raised.sum(2), grid.on * grid.on.sum(1, keepdim=True) / spread, symbols, min(BLIND_TERMS, count // 4)
+        raised.sum(2), grid.on * grid.on.sum(1, keepdim=True) / spread, symbols, min(MOST_TERMS, count // 4)
     )[0]
     raised = raised * along.sgn().conj()[..., None]
     across = smooth(
-        raised.sum(1), is_data * is_data.sum() / spread, carriers, min(BLIND_TERMS, len(carriers) // 3)
+        raised.sum(1), is_data * is_data.sum() / spread, carriers, min(MOST_TERMS, len(carriers) // 3)
     )[0]
     return level * phasor(unwrapped(across) / order), phase + unwrapped(along) / order, delay, slip
 

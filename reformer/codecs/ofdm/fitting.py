@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from reformer.codecs.ofdm.description import nats
+
 from reformer.codecs.ofdm.modem import Modem, Pilots
 from reformer.codecs.ofdm.receiver import Reception
 from reformer.codecs.ofdm.slicer import CONSTELLATIONS, slicer
@@ -14,10 +14,14 @@ from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.ofdm_grid import Grid, carrier_offsets, demodulate, used_carriers
 from reformer.dsp.ofdm_timing import Repeats, Run, fft_sizes
 from reformer.dsp.phasors import normalised, phase_of, phasor, power, wrap
+from reformer.dsp.spectrum import bandwidth
 
+LONGEST_WINDOW, FITTED_SAMPLES = 1 << 14, 1 << 12  # of a window, to find the FFT size in and to fit on
+COARSE_STEPS = 32  # in an FFT size, of the first search for the prefix's length
+LEAST_EVIDENCE = 16  # nats in a window's independent samples; the best of all timings gives noise about 10
 LEAST_ENVELOPE_SPREAD = 0.37  # a sum of many subcarriers has 0.46, and 0.4 after a hard-driven amplifier
 SEARCHED_SAMPLES, SEARCHED_SYMBOLS, SEARCHED_WINDOWS = 1024, 5, 10  # of a window, the more of the first two
-LEAST_CARRIERS = 8
+LEAST_CARRIERS = 8  # fewer are tones or pulses
 LENGTH_NATS, LENGTH_SHARE = (
     15.0,
     0.15,
@@ -36,28 +40,40 @@ COMMON_FLIP = 0.8  # of the pilots' power, that one pattern must hold for them t
 
 
 def find_modem(x: Tensor, insist: bool) -> Modem | str:
-    """The modem of windows (N, L), or why there is none."""
+    """The modem of windows (N, L), or why there is none. FFT sizes are tried by the evidence of their prefixes."""
     if envelope_spread(x).max() < LEAST_ENVELOPE_SPREAD and not insist:
         return "the envelope is too steady for a sum of subcarriers"
-    fits = [fit_modem(x, size, insist) for size in fft_sizes(x[:SEARCHED_WINDOWS])]
-    modems = [found for found in fits if not isinstance(found, str)]
-    if len(modems) > 1:
-        return min(modems, key=lambda modem: float(nats(Reception(modem, x)).sum()))
-    return (modems or fits or ["no lag repeats as a cyclic prefix does"])[0]
+    few, evidence = x[:SEARCHED_WINDOWS, :LONGEST_WINDOW], {}
+    width = float(bandwidth(few).median())
+    for size in fft_sizes(few):
+        if width * size > LEAST_CARRIERS:
+            found = _repeats(few, size).runs(_coarse_lengths(size)).evidence.amax(0)
+            evidence[size] = width * float(found.quantile(0.7))
+    reasons = []
+    for size in sorted(evidence, key=lambda size: -evidence[size]):
+        if evidence[size] > max(LEAST_EVIDENCE * (not insist), max(evidence.values()) / 2):
+            modem = fit_modem(x, size, insist)
+            if not isinstance(modem, str):
+                return modem
+            reasons.append(modem)
+    return reasons[0] if reasons else "no lag repeats as a cyclic prefix does"
 
 
 def fit_modem(x: Tensor, size: int, insist: bool) -> Modem | str:
     """As `find_modem`, for one FFT size."""
-    x = normalised(x)
-    lengths = _prefix_lengths(x[:, : max(SEARCHED_SAMPLES, SEARCHED_SYMBOLS * size)], size)
+    x = normalised(x[:, : max(FITTED_SAMPLES, SEARCHED_SYMBOLS * size)])
+    lengths = _prefix_lengths(x, size)
     runs = Repeats(x, size).runs(lengths)
     run = Run(*(values.gather(0, runs.evidence.argmax(0)[None])[0] for values in runs))
     clear = run.evidence > run.evidence.max() / 8
     if not clear.any():
         return f"the repeats after {size} samples are not those of a cyclic prefix"
     carriers, centre, grid = _subcarriers(x[clear], size, run.rows(clear))
-    if len(carriers) < LEAST_CARRIERS:
-        return f"an FFT of {size} finds only {len(carriers)} subcarriers"
+    levels = grid.mean_power().mean(0)[carriers % size]
+    if (
+        levels.sum().square() <= LEAST_CARRIERS * levels.square().sum()
+    ):  # as many would, if all were as strong
+        return f"an FFT of {size} finds fewer than {LEAST_CARRIERS} subcarriers"
     pilots = _pilot_places(grid.bins[..., carriers % size], grid.on)
     modem = Modem(size, lengths, carriers, list(CONSTELLATIONS), pilots, centre)
     r = Reception(modem, x, SHIFT_REACH)
@@ -89,11 +105,31 @@ def _cover(scores: Tensor, price: float, slack: Tensor | float = 0.0) -> list[in
     return chosen
 
 
+def _repeats(x: Tensor, size: int) -> Repeats:
+    """Of so few symbols that a prefix length which is nearly right still lines them up."""
+    return Repeats(x[:, : max(SEARCHED_SAMPLES, SEARCHED_SYMBOLS * size)], size)
+
+
+def _coarse_lengths(size: int) -> list[int]:
+    return sorted({max(2, round(size * step / COARSE_STEPS)) for step in range(1, COARSE_STEPS // 2 + 1)})
+
+
 def _prefix_lengths(x: Tensor, size: int) -> list[int]:
-    every = list(range(max(2, size // 32), size // 2 + 1))
-    evidence = Repeats(x, size).runs(every).evidence
+    """The lengths that the windows need. Each window's best is sought in steps that halve."""
+    repeats, step, new = _repeats(x, size), size / COARSE_STEPS, set(_coarse_lengths(size))
+    found: dict[int, Tensor] = {}
+    while step > 1 / 4:
+        found |= {length: repeats.run(length).evidence for length in sorted(new - found.keys())}
+        every, evidence, step = list(found), torch.stack(list(found.values())), step / 2
+        near = {every[i] + side * math.ceil(step) for i in evidence.argmax(0).tolist() for side in (-1, 1)}
+        new = {length for length in near if 2 <= length <= size // 2}
     # Of lengths that fit alike, as where a window cuts its prefix, a simple fraction of the FFT is likelier.
-    evidence = evidence + torch.tensor([math.log(math.gcd(length, size)) / len(x) for length in every])[:, None]
+    evidence = (
+        evidence
+        + torch.tensor([math.log(min(math.gcd(length, size), size / 4)) / len(x) for length in every])[
+            :, None
+        ]
+    )
     return [every[i] for i in _cover(evidence, LENGTH_NATS, LENGTH_SHARE * evidence.amax(0))]
 
 
@@ -112,12 +148,20 @@ def _subcarriers(x: Tensor, size: int, run: Run) -> tuple[Tensor, float, Grid]:
         if last or not len(used):
             break
         # Each subcarrier counts by the share of windows that have it, so a few that are misplaced come round.
-        present = symbols @ (found > PRESENT * found[:, used % size].mean(1, keepdim=True)).float() / symbols.sum().clamp(min=1)
+        present = (
+            symbols
+            @ (found > PRESENT * found[:, used % size].mean(1, keepdim=True)).float()
+            / symbols.sum().clamp(min=1)
+        )
         template = torch.zeros(size).index_fill(0, used % size, 1)
         template = template * present.pow(4) if trusted.all() else template
         offset, trusted = carrier_offsets(x, run, template + 1e-6, usual), torch.ones_like(trusted)
     shift = math.ceil(float(used[0] + used[-1]) / 2) if len(used) else 0
-    return used - shift, float(wrap((offset.median() + shift) / size)), demodulate(x, size, run, offset + shift)
+    return (
+        used - shift,
+        float(wrap((offset.median() + shift) / size)),
+        demodulate(x, size, run, offset + shift),
+    )
 
 
 def _pilot_places(y: Tensor, on: Tensor) -> Pilots:

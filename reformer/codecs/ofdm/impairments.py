@@ -16,6 +16,9 @@ from reformer.dsp.spectrum import CLEANEST
 from reformer.dsp.statistics import shrink
 
 COMPRESSIONS = (0.0, 0.004, 0.008, 0.016, 0.03, 0.05, 0.08, 0.13, 0.2, 0.3, 0.5)  # Rapp's c, to choose from
+MOST_ERROR = (
+    12  # times the noise: a subcarrier that is further off carries something else, which is not noise
+)
 TIMING_HARMONICS = 2  # in which the windows' timings are tested for being uniform
 
 
@@ -26,10 +29,10 @@ def measure(r: Reception, x: Tensor) -> Surroundings:
     indices = r.decide(r.symbols(), torch.Generator().manual_seed(0))
     ramp = phasor(-r.grid.shift[..., None] * torch.arange(modem.fft_size) / modem.fft_size)
     unit = (r.level / channel.gain)[:, None, None] * kept[..., None]
-    received, signal = (
-        torch.fft.ifft(bins * ramp, norm="ortho") * unit
-        for bins in (r.grid.bins, r.bins(modem.values(indices, r.constellation)))
-    )
+    sent = r.bins(modem.values(indices, r.constellation))
+    most = (MOST_ERROR * r.lock.noise).sqrt()[:, None, None] * r.scale[:, None, None]
+    errors = (r.grid.bins - sent) / ((r.grid.bins - sent).abs() / most).clamp(min=1).where(sent != 0, 1)
+    received, signal = (torch.fft.ifft(bins * ramp, norm="ortho") * unit for bins in (sent + errors, sent))
     channel, residual = _amplifier(
         channel, received.flatten(1), signal.flatten(1), kept.sum(1) * modem.fft_size, sure
     )
@@ -76,15 +79,15 @@ def _amplifier(
 def _phase_noise(r: Reception, sure: Tensor) -> float:
     """The step q, in radians a sample, of the carrier's random walk, or 0 if noise explains the common phases.
 
-    The mean phases of neighbouring symbols differ with a variance of q^2 (period - fft_size / 3). Noise of
-    variance v on each of K subcarriers adds v / K.
+    The mean phases of neighbouring symbols differ with a variance of q^2 (period - fft_size / 3), beside
+    twice that of measuring one.
     """
     _, departures, measured = r.phase_steps()
     free = (measured.sum(1) - 1).clamp(min=0) * sure
     if not free.any():
         return 0.0
     variance = (2 * math.pi * departures).square().sum(1) / free.clamp(min=1)
-    chance = r.lock.noise / r.modem.is_data.sum()
+    chance = 2 * r.lock.phase_variance + 1e-12
     if (variance / chance)[free > 0].median() < 1 + DEVIATIONS * math.sqrt(3 / float(free.sum())):
         return 0.0
     walk = ((variance - chance) / (r.run.prefix + 2 * r.modem.fft_size / 3))[free > 0].median()

@@ -9,7 +9,7 @@ from reformer.channel.state import Channel
 from reformer.codecs.ofdm.equaliser import Lock, Subcarriers, levels, lock
 from reformer.codecs.ofdm.modem import Modem
 from reformer.codecs.ofdm.slicer import slicer
-from reformer.codecs.symbols.residual import NOISE_RANGE
+from reformer.codecs.symbols.residual import NEGLIGIBLE, NOISE_RANGE
 from reformer.dsp.ofdm_grid import Grid, carrier_offsets, demodulate
 from reformer.dsp.ofdm_timing import Repeats, Run
 from reformer.dsp.phasors import normalised, phase_of, phasor, power, rms, wrap
@@ -19,6 +19,9 @@ TIED = 0.8  # of the best prefix length's evidence: one that has as much is told
 PLAIN = 0.7  # nats a subcarrier: the wrong constellation saves at most 0.35, as a filled square does
 LEAST_SAVING = 0.03  # nats a subcarrier, that a window must save to count as locked
 REACH, LEAST_REACH = 0.25, 3  # by how much a prefix may be misplaced: of its length, and in samples
+# Nats for each e-fold of noise beyond that on the empty subcarriers. Without it, a coarse constellation with
+# more noise would stand in for a fine one.
+WHITENESS = 25
 TAP_RIDGE = 1e-6  # keeps the taps small where the band does not determine them
 
 
@@ -78,7 +81,10 @@ class Reception:
             best = found if best is None else best
             # A few symbols on a coarse constellation save more than many on a fine one, but say less of the window.
             share = found.kept.sum(1) / symbols[rows].clamp(min=1)
-            savings[index, rows] = found.saving.minimum(found.saving * share.square())
+            unexplained = (found.noise / (grid.floor[rows] + NEGLIGIBLE)).clamp(min=1).log()
+            savings[index, rows] = (
+                found.saving.minimum(found.saving * share.square()) - WHITENESS * unexplained
+            )
             better = savings[:, rows].argmax(0) == index
             for values, new in zip(best, found, strict=True):
                 values[rows[better]] = new[better]
@@ -106,7 +112,11 @@ class Reception:
 
     def gains(self) -> Tensor:
         """(N, M, K): what a code of 1 puts into `grid.bins`."""
-        return self.lock.gains(self.subcarriers.times, self.frequencies) * self.shifted * self.scale[:, None, None]
+        return (
+            self.lock.gains(self.subcarriers.times, self.frequencies)
+            * self.shifted
+            * self.scale[:, None, None]
+        )
 
     def symbols(self) -> Tensor:
         """(N, M, K), equalised."""
