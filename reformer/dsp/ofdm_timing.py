@@ -15,6 +15,7 @@ from torch import Tensor
 
 from reformer.dsp.cyclic_prefix import LONGEST
 from reformer.dsp.phasors import normalised, phase_of, power
+from reformer.dsp.statistics import vertex
 
 SMALLEST_FFT = 16
 BLOCKS = 32  # of a window: where it holds a single prefix, about one block lies inside that
@@ -37,6 +38,10 @@ class Run(NamedTuple):
 
     def rows(self, rows: Tensor) -> "Run":
         return Run(*(values[rows] for values in self))
+
+    def best(self) -> "Run":
+        """From a row for each of several prefixes, each window's run with the most evidence."""
+        return Run(*(values.gather(0, self.evidence.argmax(0)[None])[0] for values in self))
 
 
 def fft_sizes(x: Tensor) -> list[int]:
@@ -132,3 +137,15 @@ class Repeats:
     def runs(self, prefixes: list[int]) -> Run:
         """As `run`, with a row (N,) for each of the `prefixes`."""
         return Run(*map(torch.stack, zip(*map(self.run, prefixes), strict=True)))
+
+
+def lag_error(x: Tensor, fft_size: int, run: Run) -> Tensor:
+    """(N,): the samples by which prefixes repeat later than `fft_size`, from their correlation at three lags."""
+    period, since = (
+        fft_size + run.prefix[:, None],
+        torch.arange(x.shape[1] - fft_size - 1) - run.start[:, None],
+    )
+    inside = (since >= 0) & (since < run.count[:, None] * period) & (since % period < run.prefix[:, None])
+    prefixes = x[:, : since.shape[1]].conj() * inside
+    lags = range(fft_size - 1, fft_size + 2)
+    return vertex(*((prefixes * x[:, lag : lag + since.shape[1]]).sum(1).abs() for lag in lags))

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from reformer import make_dataset
 from reformer.dsp.ofdm_grid import carrier_offsets, demodulate, used_carriers
-from reformer.dsp.ofdm_timing import Repeats, fft_sizes
+from reformer.dsp.ofdm_timing import Repeats, fft_sizes, lag_error
 from reformer.dsp.phasors import power
 from reformer.dsp.smoothing import smooth
 from tests.model.ofdm_signals import band, ofdm
@@ -33,6 +34,15 @@ def test_run_has_the_timing_offset_and_coherence(snr_db):
     assert run.count.min() >= 11
     assert (run.offset - 0.3).abs().max() < 0.05 * 10 ** (-snr_db / 20)
     assert float(run.coherence.mean()) == pytest.approx(1 / (1 + 10 ** (-snr_db / 10)), abs=0.02)
+
+
+@pytest.mark.parametrize("snr_db", SNRS_DB)
+@pytest.mark.parametrize("error", [-0.3, 0, 0.2])
+def test_an_fft_size_that_is_not_whole(error, snr_db):
+    x = torch.from_numpy(make_dataset(["ofdm-64"], 12, seed=0, sps=(128 + error) / 64, snr_db=snr_db).iq)
+    assert float(lag_error(x, 128, Repeats(x, 128).runs([16, 32]).best()).mean()) == pytest.approx(
+        error, abs=0.06
+    )
 
 
 def test_run_leaves_out_gaps_training_and_the_header():

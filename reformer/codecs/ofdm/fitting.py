@@ -12,9 +12,11 @@ from reformer.codecs.ofdm.receiver import Reception
 from reformer.codecs.ofdm.slicer import CONSTELLATIONS, slicer
 from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.ofdm_grid import Grid, carrier_offsets, demodulate, used_carriers
-from reformer.dsp.ofdm_timing import Repeats, Run, fft_sizes
+from reformer.dsp.ofdm_timing import Repeats, Run, fft_sizes, lag_error
 from reformer.dsp.phasors import normalised, phase_of, phasor, power, wrap
+from reformer.dsp.pulses import MOST_CLOCK_ERROR
 from reformer.dsp.spectrum import bandwidth
+from reformer.dsp.statistics import steady_mean
 
 LONGEST_WINDOW, FITTED_SAMPLES = 1 << 14, 1 << 12  # of a window, to find the FFT size in and to fit on
 COARSE_STEPS = 32  # in an FFT size, of the first search for the prefix's length
@@ -27,6 +29,7 @@ LENGTH_NATS, LENGTH_SHARE = (
     0.15,
 )  # what a further prefix length must add, outright and of a window's evidence
 CONSTELLATION_NATS = 8.0  # what a further constellation must save
+MOST_LAG_ERROR = 0.1  # samples: with more, subcarriers leak into each other at over -30 dB
 ALIGNING_ROUNDS = 4
 PRESENT = 0.05  # of the mean power of used subcarriers, which nearly any symbol exceeds
 SHIFT_REACH = 0.5  # of the prefix: the most by which a transmitter is taken to rotate its symbols
@@ -63,11 +66,13 @@ def fit_modem(x: Tensor, size: int, insist: bool) -> Modem | str:
     """As `find_modem`, for one FFT size."""
     x = normalised(x[:, : max(FITTED_SAMPLES, SEARCHED_SYMBOLS * size)])
     lengths = _prefix_lengths(x, size)
-    runs = Repeats(x, size).runs(lengths)
-    run = Run(*(values.gather(0, runs.evidence.argmax(0)[None])[0] for values in runs))
+    run = Repeats(x, size).runs(lengths).best()
     clear = run.evidence > run.evidence.max() / 8
     if not clear.any():
         return f"the repeats after {size} samples are not those of a cyclic prefix"
+    error = float(steady_mean(lag_error(x, size, run)[clear]))
+    if abs(error) > max(MOST_LAG_ERROR, size * MOST_CLOCK_ERROR / 2) and not insist:
+        return f"the FFT size, about {size + error:.1f}, is not whole: resample to the signal's own rate"
     carriers, centre, grid = _subcarriers(x[clear], size, run.rows(clear))
     levels = grid.mean_power().mean(0)[carriers % size]
     if (
@@ -80,7 +85,7 @@ def fit_modem(x: Tensor, size: int, insist: bool) -> Modem | str:
     if r.locked.any():
         r = Reception(modem := replace(modem, cyclic_shift=_cyclic_shift(r)), x)
     if 3 * r.locked.sum() < len(x) and not insist:
-        return f"the subcarriers of an FFT of {size} show no constellation: too much noise, or a size that is not whole"
+        return f"the subcarriers of an FFT of {size} show no constellation under their noise"
     sure = r.locked if r.locked.any() else clear
     names = [
         modem.constellations[i]
