@@ -30,12 +30,12 @@ class Grid(NamedTuple):
 
 
 def demodulate(x: Tensor, fft_size: int, run: Run, offset: Tensor) -> Grid:
-    """`offset` (N,) is the carrier in spacings. An FFT starts mid-prefix, the furthest from both neighbours."""
+    """`offset` (N,) is the carrier in spacings. An FFT starts mid-prefix, clear of both neighbours."""
     length, prefix = x.shape[1], run.prefix[:, None]
     period = fft_size + prefix
     first = -(-run.start[:, None] % period)
     starts = first + period * torch.arange(math.ceil(length / int(period.min())) + 1)
-    on = (starts >= run.start[:, None]) & (starts < run.start[:, None] + run.count[:, None] * period)
+    on = (starts >= run.start[:, None]) & (starts < run.start[:, None] + run.symbols[:, None] * period)
     middle = (starts.clamp(min=0) + (starts + prefix).clamp(max=length - fft_size) + 1) // 2
     begins = middle.clamp(starts, starts + prefix)
     samples, shift = begins[..., None] + torch.arange(fft_size), starts + prefix - begins
@@ -50,8 +50,8 @@ def demodulate(x: Tensor, fft_size: int, run: Run, offset: Tensor) -> Grid:
 def carrier_offsets(x: Tensor, run: Run, template: Tensor, usual: float) -> Tensor:
     """(N,): the carriers, in spacings, at which the subcarriers' powers best match `template` (fft_size,).
 
-    The prefix gives the fraction. The whole number s has the least Whittle cost, M sum_k P[k + s] / T[k] for M
-    symbols, where T is the template with the window's noise added.
+    The prefix gives the fraction. The whole number s has the least Whittle cost, M sum_k P[k + s] / T[k]
+    for M symbols, where T is the template with the window's noise added.
     """
     size = len(template)
     near = usual + wrap(run.offset - usual)

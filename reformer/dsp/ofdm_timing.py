@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
     prefix: Tensor  # samples
     start: Tensor  # of the first symbol's prefix, which may lie before the window
-    count: Tensor  # of symbols
+    symbols: Tensor  # how many
     offset: Tensor  # of the carrier in subcarrier spacings, up to a whole number
     coherence: Tensor
     evidence: Tensor  # nats that the prefixes save
@@ -85,7 +85,7 @@ class Repeats:
         energy = (level[:, fft_size:] + level[:, :-fft_size]) / 2 + IDLE
         terms = torch.stack([products.real, products.imag, energy]).double()
         self.totals = F.pad(terms.cumsum(2), (1, 0))
-        # A stretch that a window's end cuts short may be all prefix, so it is held against a whole symbol's energy.
+        # A stretch that a window's end cuts short may be all prefix, so most of a symbol must be seen.
         starts = torch.arange(-fft_size, self.pairs + 1)
         real, imaginary, energies = self._sums(starts, fft_size)
         seen = (starts + fft_size).clamp(max=self.pairs) - starts.clamp(min=0)
@@ -102,7 +102,7 @@ class Repeats:
         """The run of symbols with this prefix whose evidence, -sum G log(1 - c^2), is greatest.
 
         A stretch of G samples is a prefix of coherence r rather than nothing by the log-likelihood ratio
-        G (log(1 - r^2) - 2 log(1 - r c)). At each timing, the run is the symbols with the greatest sum of that.
+        G (log(1 - r^2) - 2 log(1 - r c)). At each timing, the run is where that sums highest.
         Training sequences are left out, and so is the symbol after one, which is as a rule a header.
         """
         size, period, rows = self.fft_size, self.fft_size + prefix, torch.arange(self.totals.shape[1])
@@ -140,12 +140,12 @@ class Repeats:
 
 
 def lag_error(x: Tensor, fft_size: int, run: Run) -> Tensor:
-    """(N,): the samples by which prefixes repeat later than `fft_size`, from their correlation at three lags."""
+    """(N,): how much later than `fft_size` samples the prefixes repeat, by a parabola through three lags."""
     period, since = (
         fft_size + run.prefix[:, None],
         torch.arange(x.shape[1] - fft_size - 1) - run.start[:, None],
     )
-    inside = (since >= 0) & (since < run.count[:, None] * period) & (since % period < run.prefix[:, None])
+    inside = (since >= 0) & (since < run.symbols[:, None] * period) & (since % period < run.prefix[:, None])
     prefixes = x[:, : since.shape[1]].conj() * inside
     lags = range(fft_size - 1, fft_size + 2)
     return vertex(*((prefixes * x[:, lag : lag + since.shape[1]]).sum(1).abs() for lag in lags))

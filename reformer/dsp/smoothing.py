@@ -7,7 +7,7 @@ TERM_PRICE = 3.0  # nats that a complex term must explain; noise alone gives it 
 
 
 def smooth(values: Tensor, precision: Tensor, places: Tensor, most_terms: int) -> tuple[Tensor, Tensor]:
-    """The fit (N, K) to complex `values` of variance 1 / `precision` at rising `places` (K,), and its terms (N,).
+    """The fit to complex `values` (N, K) of variance 1 / `precision` at rising `places`, and its terms.
 
     With the Gram matrix B' W B = L L' of Chebyshev's polynomials, u = L^-1 B' W v are the coefficients on an
     orthonormal basis. Term t raises the log-likelihood by |u_t|^2, so one factorisation scores every degree.

@@ -150,7 +150,7 @@ def test_a_continuation_keeps_the_symbol_clock_and_has_no_seam(model, given):
     assert abs(decibels(power(made[:, given:]).mean())) < 1.5
     if given >= 500:
         r = Reception(model.tokenizer.parts[0].codec, made[:, given - 400 : given + 400])
-        assert r.run.count.min() >= 9 and r.lock.kept.sum(1).min() >= 8
+        assert r.run.symbols.min() >= 9 and r.lock.kept.sum(1).min() >= 8
         assert decibels(r.lock.noise.median()) < -20
 
 

@@ -31,7 +31,7 @@ def test_run_has_the_timing_offset_and_coherence(snr_db):
     assert (runs.evidence.argmax(0) == 2).all()
     run = runs.rows(2)
     assert abs((run.start.numpy() - first + 40) % 80 - 40).max() <= 1
-    assert run.count.min() >= 11
+    assert run.symbols.min() >= 11
     assert (run.offset - 0.3).abs().max() < 0.05 * 10 ** (-snr_db / 20)
     assert float(run.coherence.mean()) == pytest.approx(1 / (1 + 10 ** (-snr_db / 10)), abs=0.02)
 

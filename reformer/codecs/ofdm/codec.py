@@ -32,7 +32,7 @@ class OfdmCodec(Modem):
     @staticmethod
     def of(modem: Modem, setup: Setup) -> "OfdmCodec":
         found = {field.name: getattr(modem, field.name) for field in fields(Modem)}
-        return OfdmCodec(**found | {"stochastic": setup.stochastic})
+        return replace(OfdmCodec(**found), stochastic=setup.stochastic)
 
     @property
     def weights(self) -> Tensor:
@@ -82,7 +82,7 @@ class OfdmCodec(Modem):
         return self._encode(Reception(self, x), seed)
 
     def _encode(self, r: Reception, seed: int) -> Encoded:
-        """Symbols outside a window's run are unknown, and so are bits that its constellation does not read."""
+        """Symbols outside a window's run are drawn, as are bits that its constellation does not read."""
         generator, kept = torch.Generator().manual_seed(seed), r.lock.kept
         channel, settings, lead = r.channel()
         drawn = torch.randint(self.points.shape[1], r.subcarriers.y.shape, generator=generator)
@@ -100,7 +100,7 @@ class OfdmCodec(Modem):
         return Encoded(self.tokens(indices.where((inside == symbols)[..., None], drawn)), channel, settings)
 
     def encode_prefix(self, x: Tensor, seed: int, usual_noise: float) -> Encoded:
-        """A prefix that holds no whole symbol shows neither its noise nor its carrier, and gets the usual ones."""
+        """A prefix that holds no whole symbol shows no noise and no carrier, and gets the usual ones."""
         r = Reception(self, x)
         tokens, channel, settings = self._encode(r, seed)
         channel = replace(channel, noise=channel.noise.where(r.locked, usual_noise))

@@ -19,7 +19,7 @@ EMPTY_BANDS = 8  # of the empty subcarriers, each with its own level
 def nats(r: Reception) -> Tensor:
     """(N,): the run's symbols as subcarriers and repeats, and every other sample as Gaussian noise."""
     modem, kept, size, length = r.modem, r.lock.kept, r.modem.fft_size, r.x.shape[1]
-    plain, symbols = gaussian_nats(r.x), kept.sum(1)
+    plain = gaussian_nats(r.x)
     total = _subcarriers(r)
 
     rows, inputs = torch.arange(len(kept))[:, None, None].expand(r.grid.samples.shape), r.grid.samples
@@ -37,10 +37,10 @@ def nats(r: Reception) -> Tensor:
 
     level = F.avg_pool1d(power(r.x)[:, None], GAP_SAMPLES, 1, GAP_SAMPLES // 2, count_include_pad=False)[:, 0]
     rest = ~(body | repeated)
-    gaps = rest & (level < GAP_LEVEL) & r.locked[:, None]
+    gaps = rest & (level < GAP_LEVEL)
     total += _noise_nats((power(r.x) * gaps).sum(1), gaps.sum(1)) + plain * (rest & ~gaps).sum(1)
     choices = len(modem.cyclic_prefix_lengths) * len(modem.constellations) * period[:, 0] * size
-    return (total + choices.log() * (symbols > 0)) / length + 2 * r.level.log()
+    return ((total + choices.log()) / length).where(r.locked, plain) + 2 * r.level.log()
 
 
 def _subcarriers(r: Reception) -> Tensor:
@@ -50,7 +50,7 @@ def _subcarriers(r: Reception) -> Tensor:
     data = (power(r.subcarriers.y) + math.log(math.pi) + 2 * r.scale.log()[:, None, None]) * (
         kept & modem.is_data
     )
-    total = data.sum((1, 2)) - r.lock.saving * (symbols > 0)
+    total = data.sum((1, 2)) - (r.lock.shaping + r.lock.saving) * (symbols > 0)
     sent = r.bins(modem.values(r.decide(r.symbols(), None), r.constellation))
     left, used = (power(r.grid.bins - sent) * kept).sum(1), modem.carriers % modem.fft_size
     signs = {"never": 0, "together": 1, "apart": pilots}[modem.pilots.flips]

@@ -29,6 +29,7 @@ BLIND_ERRORS = (
     1.0,
     1.7,
 )  # 2.5 deviations, at one symbol, of gain, phase and the phase at the band's edge
+USUAL_VARIANCE = 0.03  # of a term of H, and of a common phase, by which they are priced
 SEARCH_NATS = 8  # what the best of all delays, advances and lattices gains on noise
 MOST_STRAYS = 0.25  # of a symbol's subcarriers: with more, it has another constellation or is cut off
 
@@ -55,7 +56,8 @@ class Lock(NamedTuple):
     slip_variance: Tensor  # (N,)
     noise: Tensor  # (N,)
     kept: Tensor  # (N, M): the symbols that have this constellation
-    saving: Tensor  # (N,): nats against Gaussian subcarriers of one level, less the parameters' price
+    shaping: Tensor  # (N,): the nats that |H| saves, against Gaussian subcarriers of one level
+    saving: Tensor  # (N,): the nats that the constellation saves beyond that, less the parameters' price
 
     def gains(self, times: Tensor, frequencies: Tensor) -> Tensor:
         """(N, M, K): all that multiplies a."""
@@ -91,8 +93,7 @@ def lock(
         strength = power(response)[:, None]
         mean, doubt, density = slicer.posterior(y * gains.conj() / strength, noise[:, None, None] / strength)
         excess = density - strength.log() - gaussian
-        savings = (excess.clamp(min=-STRAY) * on).sum(2)
-        # A value far from every code, as a scattered pilot is, gets no weight. Nor does a symbol of many such.
+        # A value far from every code, as a scattered pilot is, gets no weight. Nor does a symbol of them.
         weights = torch.sigmoid(excess + 2 * STRAY) * on
         kept = weights.sum(2) > (1 - MOST_STRAYS) * is_data.sum()
         weights = weights * kept[..., None]
@@ -118,15 +119,17 @@ def lock(
         noise = (left / free.clamp(min=1)).clamp(LEAST_VARIANCE, 1)
 
     samples = (kept.sum(1) * is_data.sum()).clamp(min=1)
-    price = (terms + (1 + kept.sum(1)) / 2) * (samples / noise).log() / 2 + SEARCH_NATS
+    price = (terms + (1 + kept.sum(1)) / 2) * (USUAL_VARIANCE * samples / noise).log1p() + SEARCH_NATS
     # Fisher's information on each value's phase, which counts the doubt in the decisions.
     information = (4 * math.pi * errors / noise[:, None, None]).square()
     phase_variance = kept.sum(1) / (information.sum((1, 2)) + 1e-9)
     slip_variance = 1 / (
         (information * (2 * math.pi * times[..., None] * f).square()).sum((1, 2)) + USUAL_SLIP**-2
     )
-    saving = (savings * kept).sum(1) - price
-    return Lock(response, phase, delay, slip, phase_variance, slip_variance, noise, kept, saving)
+    level = strength + noise[:, None, None]
+    shaping = (weights * (power(y) - power(y) / level - level.log())).sum((1, 2))
+    saving = (excess.clamp(min=-STRAY) * (on & kept[..., None])).sum((1, 2)) - shaping - price
+    return Lock(response, phase, delay, slip, phase_variance, slip_variance, noise, kept, shaping, saving)
 
 
 def _acquire(

@@ -6,14 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-
 from reformer.codecs.ofdm.modem import Modem, Pilots
 from reformer.codecs.ofdm.receiver import Reception
 from reformer.codecs.ofdm.slicer import CONSTELLATIONS, slicer
 from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.ofdm_grid import Grid, carrier_offsets, demodulate, used_carriers
 from reformer.dsp.ofdm_timing import Repeats, Run, fft_sizes, lag_error
-from reformer.dsp.phasors import normalised, phase_of, phasor, power, wrap
+from reformer.dsp.phasors import normalised, phase_of, phasor, power, unit, wrap
 from reformer.dsp.pulses import MOST_CLOCK_ERROR
 from reformer.dsp.spectrum import bandwidth
 from reformer.dsp.statistics import steady_mean
@@ -43,7 +42,7 @@ COMMON_FLIP = 0.8  # of the pilots' power, that one pattern must hold for them t
 
 
 def find_modem(x: Tensor, insist: bool) -> Modem | str:
-    """The modem of windows (N, L), or why there is none. FFT sizes are tried by the evidence of their prefixes."""
+    """The modem of windows (N, L), or why there is none. The likeliest FFT size is tried first."""
     if envelope_spread(x).max() < LEAST_ENVELOPE_SPREAD and not insist:
         return "the envelope is too steady for a sum of subcarriers"
     few, evidence = x[:SEARCHED_WINDOWS, :LONGEST_WINDOW], {}
@@ -172,8 +171,8 @@ def _subcarriers(x: Tensor, size: int, run: Run) -> tuple[Tensor, float, Grid]:
 def _pilot_places(y: Tensor, on: Tensor) -> Pilots:
     """The subcarriers of y (N, M, K) that are steady from symbol to symbol, or whose squares are.
 
-    With d[m] the unit phasor of y[m + 1] conj(y[m]), steadiness is the mean of d[m] conj(d[m']) over all pairs
-    in a window: 1 for a clean pilot, whatever the channel, and 0 for data.
+    With d[m] the unit phasor of y[m + 1] conj(y[m]), steadiness is the mean of d[m] conj(d[m']) over all
+    pairs in a window: 1 for a clean pilot, whatever the channel, and 0 for data.
     """
     steps = (y[:, 1:] * y[:, :-1].conj()).sgn() * (on[:, 1:] & on[:, :-1])[..., None]
     counts = power(steps).sum(1)
@@ -196,18 +195,22 @@ def _pilot_places(y: Tensor, on: Tensor) -> Pilots:
 
 
 def _pilot_values(r: Reception, sure: Tensor) -> Pilots:
-    """The pilots' pattern, as the principal component of what they carry, which a common phase does not change."""
-    pilots = r.modem.pilots
+    """The pilots' median levels, and their phases' pattern, in which a symbol's own phase cancels."""
+    pilots, flips = r.modem.pilots, r.modem.pilots.flips
     z = r.symbols()[r.lock.kept & sure[:, None]][:, pilots.places]
     if not z.numel():
         return Pilots()
-    levels, patterns = torch.linalg.eigh(z.T @ z.conj() / len(z))
-    values, flips = patterns[:, -1] * levels[-1].clamp(min=0).sqrt(), pilots.flips
-    if flips == "apart" and levels[-1] > COMMON_FLIP * levels.sum():
+    pattern, share = _principal(z.sgn())
+    if flips == "apart" and share > COMMON_FLIP:
         flips = "together"
     elif flips == "apart":  # only the squares have a pattern
-        levels, patterns = torch.linalg.eigh(z.square().T @ z.square().conj() / len(z))
-        values = (patterns[:, -1] * levels[-1].clamp(min=0).sqrt()).sqrt()
+        pattern = _principal(z.sgn().square())[0].sqrt()
     order = slicer(r.modem.constellations[int(r.constellation[sure].mode().values)]).order
-    common = phase_of(phasor(order * phase_of(z * values.conj())).sum()) / order
-    return Pilots(pilots.places, values * phasor(common), flips)
+    common = phase_of(phasor(order * phase_of(z * pattern.conj())).sum()) / order
+    return Pilots(pilots.places, z.abs().median(0).values * pattern * phasor(common), flips)
+
+
+def _principal(z: Tensor) -> tuple[Tensor, float]:
+    """The phasors of the principal component of rows `z`, and its share of their power."""
+    levels, patterns = torch.linalg.eigh(z.T @ z.conj())
+    return unit(patterns[:, -1]), float(levels[-1] / levels.sum().clamp(min=1e-30))

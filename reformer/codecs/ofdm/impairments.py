@@ -60,7 +60,7 @@ def measure(r: Reception, x: Tensor) -> Surroundings:
 def _amplifier(
     channel: Channel, y: Tensor, signal: Tensor, samples: Tensor, sure: Tensor
 ) -> tuple[Channel, Tensor]:
-    """`channel` with the compression that leaves least of `y` (N, L), if that beats chance, and what is left."""
+    """`channel` with the compression that best explains `y` (N, L), if it beats chance, and the rest."""
 
     def fitted(compression: Tensor) -> tuple[Tensor, Tensor]:
         bent = replace(channel, compression=compression).amplified(signal)
@@ -77,7 +77,7 @@ def _amplifier(
 
 
 def _phase_noise(r: Reception, sure: Tensor) -> float:
-    """The step q, in radians a sample, of the carrier's random walk, or 0 if noise explains the common phases.
+    """The step q, in radians a sample, of the carrier's random walk, or 0 if noise explains the phases.
 
     The mean phases of neighbouring symbols differ with a variance of q^2 (period - fft_size / 3), beside
     twice that of measuring one.

@@ -88,7 +88,7 @@ class Modem:
 
     @cached_property
     def points(self) -> Tensor:
-        """(constellations, indices): a coarser constellation repeats, so it reads only an index's low bits."""
+        """(constellations, indices): a coarser one repeats, so it reads only an index's low bits."""
         books = [slicer(name).codes for name in self.constellations]
         return torch.stack([codes.repeat(max(map(len, books)) // len(codes)) for codes in books])
 
@@ -157,7 +157,7 @@ class Modem:
         bins.index_copy_(2, self.carriers.to(device) % size, values.mul_(ramp).mul_(response[:, None]))
         bodies = torch.fft.ifft(bins, norm="forward")
 
-        # Samples are read in turn from each body and its repeat, with a jump to the next where a symbol starts.
+        # Samples are read in turn from a body and its repeat, and jump to the next as a symbol starts.
         repeat = max(self.cyclic_prefix_lengths) + math.ceil(2 * size * MOST_CLOCK_ERROR) + 1
         bodies = torch.cat([bodies, bodies[..., torch.arange(repeat, device=device) % size]], 2)
         entries = entries.long()

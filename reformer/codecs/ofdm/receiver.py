@@ -1,4 +1,4 @@
-"""`Reception`: windows as OFDM symbols through a channel. Each takes the prefix and constellation that suit it."""
+"""`Reception`: windows as OFDM symbols through a channel. Each finds its prefix and constellation."""
 
 import math
 
@@ -22,7 +22,7 @@ REACH, LEAST_REACH = 0.25, 3  # by how much a prefix may be misplaced: of its le
 # Nats for each e-fold of noise beyond that on the empty subcarriers. Without it, a coarse constellation with
 # more noise would stand in for a fine one.
 WHITENESS = 25
-TAP_RIDGE = 1e-6  # keeps the taps small where the band does not determine them
+TAP_RIDGE = 1e-4  # keeps the taps small where the band does not determine them
 
 
 class Reception:
@@ -52,6 +52,7 @@ class Reception:
         self.lock, self.constellation = Lock(*(values[rows] for values in found)), constellation[rows]
         self.savings = savings[:, rows]  # (constellations, N)
         self.locked = self.lock.saving > LEAST_SAVING * self.grid.on.sum(1).clamp(min=1) * len(modem.carriers)
+        self.lock.kept[~self.locked] = False
         self._settle_rotation()
 
     def _subcarriers(self, grid: Grid, run: Run, reach: float) -> tuple[Subcarriers, Tensor]:
@@ -79,7 +80,7 @@ class Reception:
                 grid.rows(rows), level[rows], slicer(name), modem.carriers, modem.is_data, modem.fft_size
             )
             best = found if best is None else best
-            # A few symbols on a coarse constellation save more than many on a fine one, but say less of the window.
+            # A few coarse symbols save more than many fine ones, but say less of the window.
             share = found.kept.sum(1) / symbols[rows].clamp(min=1)
             unexplained = (found.noise / (grid.floor[rows] + NEGLIGIBLE)).clamp(min=1).log()
             savings[index, rows] = (
@@ -124,7 +125,7 @@ class Reception:
         return self.subcarriers.y * gains.conj() / power(gains).clamp(min=1e-6)
 
     def decide(self, z: Tensor, generator: torch.Generator | None) -> Tensor:
-        """The indices (N, M, K) of the codes for `z`. Bits that a coarse constellation does not read are 0."""
+        """The indices (N, M, K) of the codes for `z`. Bits that a constellation does not read are 0."""
         indices, pilots = torch.zeros(z.shape, dtype=torch.long), self.modem.pilots
         variance = (self.lock.noise[:, None] / power(self.lock.response).clamp(min=1e-6))[:, None]
         for index in self.constellation.unique().tolist():
@@ -137,7 +138,7 @@ class Reception:
         return indices
 
     def phase_steps(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean advance (N,) in cycles a symbol, each step's departure from it, and the mask of measured steps."""
+        """The mean advance (N,) in cycles a symbol, each step's departure from it, and which were seen."""
         steps, both = wrap(self.lock.phase.diff()), self.lock.kept[:, 1:] & self.lock.kept[:, :-1]
         advance = phase_of((phasor(steps) * both).sum(1))
         return advance, wrap(steps - advance[:, None]) * both, both
@@ -147,11 +148,11 @@ class Reception:
 
         The phase is that of the run's last symbol, which is what a continuation needs.
         """
-        modem, found, size, seen = self.modem, self.lock, self.modem.fft_size, self.lock.kept.any(1)
-        response = found.response.where(seen[:, None], 1)
+        modem, found, size = self.modem, self.lock, self.modem.fft_size
+        response = found.response.where(self.locked[:, None], 1)
         strength, turn = (power(response) @ modem.powers).clamp(min=1e-12), phase_of(response.sum(1))
         flat = response * (phasor(-turn) * (modem.powers.sum() / strength).sqrt())[:, None] - 1
-        taps = modem.tap_responses.cdouble()
+        taps = modem.tap_responses.to(torch.complex128)
         inverse = torch.linalg.solve(
             taps.conj() @ taps.T + TAP_RIDGE * taps.shape[1] * torch.eye(TAPS), taps.conj()
         )
@@ -164,13 +165,15 @@ class Reception:
         phase = found.phase.gather(1, last[:, None])[:, 0] + turn - advance * (last - lead)
         channel = Channel.ideal(
             len(self.x),
-            gain=self.level * self.scale * (strength / size).sqrt(),
-            noise=(found.noise * size / strength).clamp(*NOISE_RANGE),
-            frequency=wrap(self.offset / size),
+            gain=self.level * (self.scale * (strength / size).sqrt()).where(self.locked, 1),
+            noise=(found.noise.where(self.locked, self.subcarriers.floor) * size / strength).clamp(
+                *NOISE_RANGE
+            ),
+            frequency=wrap(self.offset / size).where(self.locked, modem.centre),
             phase=2 * math.pi * wrap(phase),
             timing=(timing + lead).float().clamp(max=1 - 1e-7),
             clock=-slip / (1 + slip),
-            multipath=(flat.cdouble() @ inverse.T).cfloat(),
+            multipath=flat @ inverse.T.to(flat.dtype),
         )
         settings = {
             "cyclic_prefix_length": self.run.prefix.float(),

@@ -1,4 +1,4 @@
-"""The constellations that subcarriers may have, and decisions on them at a cost that their size does not set."""
+"""The subcarriers' constellations, and decisions on them at a cost that does not grow with their size."""
 
 from functools import cache
 
@@ -57,7 +57,7 @@ class Slicer:
         return mean.view(z.shape), doubt.view(z.shape), density
 
     def decide(self, z: Tensor, variance: Tensor, generator: torch.Generator | None) -> Tensor:
-        """The likeliest codes' indices or, with a generator, ones drawn from the posterior by Gumbel's trick."""
+        """The likeliest codes' indices or, with a generator, ones drawn from the posterior."""
         scores = self._scores(z, variance)[0]
         if generator is not None:
             scores -= torch.empty_like(scores).exponential_(generator=generator).clamp(min=1e-9).log()
