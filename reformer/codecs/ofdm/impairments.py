@@ -11,7 +11,7 @@ from reformer.codecs.base import Surroundings
 from reformer.codecs.ofdm.receiver import Reception
 from reformer.codecs.ofdm.slicer import slicer
 from reformer.codecs.symbols.residual import DEVIATIONS, NOISE_RANGE, is_significant, surroundings
-from reformer.dsp.phasors import phasor, power
+from reformer.dsp.phasors import phasor, power, wrap
 from reformer.dsp.spectrum import CLEANEST
 from reformer.dsp.statistics import shrink
 
@@ -19,6 +19,7 @@ COMPRESSIONS = (0.0, 0.004, 0.008, 0.016, 0.03, 0.05, 0.08, 0.13, 0.2, 0.3, 0.5)
 MOST_ERROR = (
     12  # times the noise: a subcarrier that is further off carries something else, which is not noise
 )
+MEDIAN_SQUARE, MEDIAN_ERROR = 0.455, 2.3  # of a standard normal value; the relative error of it from one
 TIMING_HARMONICS = 2  # in which the windows' timings are tested for being uniform
 
 
@@ -79,18 +80,18 @@ def _amplifier(
 def _phase_noise(r: Reception, sure: Tensor) -> float:
     """The step q, in radians a sample, of the carrier's random walk, or 0 if noise explains the phases.
 
-    The mean phases of neighbouring symbols differ with a variance of q^2 (period - fft_size / 3), beside
-    twice that of measuring one.
+    The second difference of the symbols' mean phases has a variance of q^2 (2 period - fft_size), beside six
+    times that of measuring one. The median keeps out a symbol that was locked at the wrong phase.
     """
-    _, departures, measured = r.phase_steps()
-    free = (measured.sum(1) - 1).clamp(min=0) * sure
-    if not free.any():
+    steps, seen = r.phase_steps()
+    seen = seen[:, 1:] & seen[:, :-1] & sure[:, None]
+    if not seen.any():
         return 0.0
-    variance = (2 * math.pi * departures).square().sum(1) / free.clamp(min=1)
-    chance = 2 * r.lock.phase_variance + 1e-12
-    if (variance / chance)[free > 0].median() < 1 + DEVIATIONS * math.sqrt(3 / float(free.sum())):
+    variance = (2 * math.pi * wrap(steps.diff())).square() / MEDIAN_SQUARE
+    chance = 6 * r.lock.phase_variance[:, None] + 1e-12
+    if (variance / chance)[seen].median() < 1 + DEVIATIONS * MEDIAN_ERROR / math.sqrt(int(seen.sum())):
         return 0.0
-    walk = ((variance - chance) / (r.run.prefix + 2 * r.modem.fft_size / 3))[free > 0].median()
+    walk = ((variance - chance) / (2 * r.run.prefix[:, None] + r.modem.fft_size))[seen].median()
     return math.sqrt(float(walk)) if walk * r.modem.fft_size > CLEANEST / 10 else 0.0
 
 

@@ -137,11 +137,15 @@ class Reception:
         ).long()
         return indices
 
-    def phase_steps(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean advance (N,) in cycles a symbol, each step's departure from it, and which were seen."""
-        steps, both = wrap(self.lock.phase.diff()), self.lock.kept[:, 1:] & self.lock.kept[:, :-1]
-        advance = phase_of((phasor(steps) * both).sum(1))
-        return advance, wrap(steps - advance[:, None]) * both, both
+    def phase_steps(self) -> tuple[Tensor, Tensor]:
+        """The cycles (N, M - 1) from each symbol's phase to the next, and which of them were seen."""
+        return wrap(self.lock.phase.diff()), self.lock.kept[:, 1:] & self.lock.kept[:, :-1]
+
+    def advance(self) -> Tensor:
+        """(N,): the median step, which a symbol that was locked at the wrong phase does not move."""
+        steps, seen = self.phase_steps()
+        mean = phase_of((phasor(steps) * seen).sum(1))
+        return mean + wrap(steps - mean[:, None]).where(seen, torch.nan).nanquantile(0.5, dim=1).nan_to_num()
 
     def channel(self) -> tuple[Channel, dict[str, Tensor], Tensor]:
         """Each window's channel and settings, and the place (N,) in its grid of the modulator's first symbol.
@@ -161,7 +165,7 @@ class Reception:
         start = self.grid.first.double() + found.delay + slip * self.subcarriers.times[:, 0]
         timing = start / (period * (1 + slip)) + 1
         lead = -timing.floor().long()
-        advance, last = self.phase_steps()[0], (found.kept * torch.arange(found.kept.shape[1])).argmax(1)
+        advance, last = self.advance(), (found.kept * torch.arange(found.kept.shape[1])).argmax(1)
         phase = found.phase.gather(1, last[:, None])[:, 0] + turn - advance * (last - lead)
         channel = Channel.ideal(
             len(self.x),
