@@ -82,7 +82,7 @@ def _smoothed(name: str, drawn: Tensor, values: Tensor, generator: torch.Generat
 def _blended(drawn: Tensor, paths: Tensor, generator: torch.Generator) -> Tensor:
     """Part of each path's departure from the mean gives way to a Gaussian one of the same covariance."""
     mean, new = paths.mean(0), BLENDED_PATHS / (BLENDED_PATHS + len(paths))
-    mix = torch.randn(len(drawn), len(paths), generator=generator).cfloat() / math.sqrt(len(paths))
+    mix = torch.randn(len(drawn), len(paths), generator=generator).to(torch.complex64) / math.sqrt(len(paths))
     return mean + math.sqrt(1 - new) * (drawn - mean) + math.sqrt(new) * mix @ (paths - mean)
 
 

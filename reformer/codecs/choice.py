@@ -49,7 +49,8 @@ def offers(classes: list[Tensor]) -> list[float]:
         if hasattr(package, "periods")
         for period in package.periods(normalised(x[: max(LEAST_FITTED, FIT_SAMPLES // x.shape[1])]))
     ]
-    periods, common = torch.tensor(found), []
+    periods = torch.tensor(found)
+    common: list[float] = []
     while len(periods) and len(common) < MOST_OFFERS:
         symbols = classes[0].shape[1] / periods
         near = (symbols[:, None] - symbols).abs() < 0.5  # in a window

@@ -112,7 +112,7 @@ class Pulse:
         f = (torch.arange(256) / 256 - 0.5) / self.tap_spacing
         wanted = torch.stack([f, f.square()]) * self.response(f)
         fade = torch.cos(math.pi / 2 * self.tap_delays / (self.tap_delays[-1] + self.tap_spacing)).sqrt()
-        return fade * (wanted.cfloat() @ self.tap_responses(f).mH) / (256 * self.tap_spacing)
+        return fade * (wanted.to(torch.complex64) @ self.tap_responses(f).mH) / (256 * self.tap_spacing)
 
     def _band(self, count: int, path: Path, wide: bool = False) -> tuple[int, int, Tensor, Tensor]:
         """FFT sizes, the bins that the signal occupies, and each window's response (N, bins) there."""

@@ -46,7 +46,7 @@ def whitened(x: Tensor) -> Tensor:
 
 def envelope_lines(x: Tensor, most: int) -> list[Line]:
     """For linear modulations, whose power ripples at the symbol rate."""
-    return _strongest(_line_spectrum(power(whitened(x)), x.shape[1]), *x.shape, most)
+    return _strongest(_line_spectrum(power(whitened(x)), x.shape[1]), len(x), x.shape[1], most)
 
 
 def offset_lines(x: Tensor, most: int) -> list[Line]:

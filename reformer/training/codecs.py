@@ -18,7 +18,7 @@ from reformer.codecs.part import Part
 from reformer.codecs.tokenizer import TOKENIZER, Tokenizer
 from reformer.data.signals import Signals
 from reformer.dsp.phasors import normalised
-from reformer.dsp.spectrum import sharpened, smooth_bands
+from reformer.dsp.spectrum import MOST_NOISE, sharpened, smooth_bands
 from reformer.store import rebuild, stored
 from reformer.training.run import Run
 
@@ -83,7 +83,20 @@ def fit_codecs(
         pools = spread(pools, modulators, white, run.generator(STREAM))
         for index, pool in zip(free, pools, strict=True):
             parts[index] = replace(parts[index], pool=pool)
+    for label in todo:
+        if silent := 1 - float(sounding[data.labels == label].mean()):
+            parts = _with_silence(parts, label, silent, data.window)
     return Tokenizer(sorted(kept + parts, key=lambda part: part.label))
+
+
+def _with_silence(parts: list[Part], label: int, share: float, window: int) -> list[Part]:
+    """With a part for a class's windows of only zeros, as a squelch leaves. No codec is fitted to them."""
+    main = next(part for part in parts if part.label == label)
+    pool = replace(main.pool, samples=replace(main.pool.samples, gain=0 * main.pool.samples.gain))
+    seen = features(torch.zeros(1, window, dtype=torch.complex64))
+    looks = torch.cat([seen, torch.full_like(seen, LEAST_DEVIATION)])
+    silence = Part(label, main.codec, pool, share, least_noise=MOST_NOISE, looks=looks)
+    return [replace(p, share=p.share * (1 - share)) if p.label == label else p for p in parts] + [silence]
 
 
 def _fit_class(x: Tensor, label: int, name: str, wanted: str, setup: Setup) -> list[Part]:

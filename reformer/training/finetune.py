@@ -28,7 +28,9 @@ def with_rehearsal(model: Model, data: Signals, device: torch.device) -> Signals
 @torch.no_grad()
 def inherit(prior: Prior, tokenizer: Tokenizer, init: Model, new: list[str]) -> None:
     """Copy the blocks, and the tables of a shared codebook or of the parts whose classes are not `new`."""
-    old, prompts, kept = init.prior, {}, {}
+    old = init.prior
+    prompts: dict[int, int] = {}  # new part -> old
+    kept: dict[int, int] = {}
     for label, name in enumerate(init.classes):
         pairs = dict(zip(tokenizer.of_class(label), init.tokenizer.of_class(label), strict=False))
         prompts |= pairs

@@ -1,5 +1,6 @@
 """The last stage: trial fakes correct a model's levels, set its limits, and earn each class its verdict."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,7 @@ from reformer_kernels.backends import choose
 from reformer_kernels.random import derive
 from reformer_kernels.weights import Draw
 
-TRIAL_FAKES, JUDGED_FAKES, JUDGED_WINDOWS = 400, 100, 200
+TRIAL_FAKES, JUDGED_FAKES, JUDGED_WINDOWS = 600, 100, 200
 STEERING_ROUNDS = 4
 STEERING_RATE = 0.3  # a code's bias moves both the chance to enter it and to stay, so a full step overshoots
 LEAST_DIVERGENCE = (
@@ -32,7 +33,7 @@ LEAST_DIVERGENCE = (
 CLEAN_SHARE = 0.15  # of a waveform's draws, that meet its cleanest snr_db
 # Classes that lend each other their gains keep them this far from their own few windows', since a difference
 # that chance made would give the class away.
-LEVEL_SLACK_DB = 0.7
+LEVEL_SLACK_DB, LEVEL_ROUNDS = 0.6, 3
 
 
 def _tokens(prior: Prior, index: int, count: int, keys: Tensor) -> Tensor:
@@ -47,7 +48,7 @@ def settle_waveforms(model: Model, labels: list[int], log_shares: Tensor, seed: 
 
     A prior that stays a little too long in its gaps loses bursts, and with them the class's power.
     """
-    keys, parts = derive(as_key(seed), torch.arange(TRIAL_FAKES // 2)), list(model.tokenizer.parts)
+    keys, parts = derive(as_key(seed), torch.arange(TRIAL_FAKES // 3)), list(model.tokenizer.parts)
     for index, part in enumerate(parts):
         if part.label not in labels or part.codec.traits.symbols or not part.codec.traits.channel:
             continue
@@ -77,27 +78,33 @@ def _fakes(model: Model, label: int, count: int, seed: int) -> Tensor:
 
 
 def judge_class(model: Model, data: Signals, label: int, seed: int) -> Quality:
-    """Bring the class's fakes to its windows' power, and set them against those windows."""
-    rows = np.flatnonzero(data.labels == label)
-    rows = rows[:: -(-len(rows) // 2048)]
-    real = torch.from_numpy(data.iq[rows])
-    fakes = _fakes(model, label, TRIAL_FAKES if model.tokenizer.keeps_channel_apart else JUDGED_FAKES, seed)
-    error_db = 10 * float(
-        (power(fakes).double().mean() / power(real).double().mean()).clamp(1e-6, 1e6).log10()
+    """Set the class's fakes against its windows, once they have their power."""
+    own = data[data.labels == label]
+    if model.tokenizer.keeps_channel_apart:
+        _match_power(
+            model, label, float(np.mean(np.square(np.linalg.norm(own.iq, axis=1), dtype=float))), seed
+        )
+    kind, real = model.tokenizer.main_part(label).codec.kind, own.iq[:: math.ceil(len(own) / JUDGED_WINDOWS)]
+    found = judge(real, _fakes(model, label, JUDGED_FAKES, seed).numpy(), kind)
+    return Quality(
+        kind, found.verdict, found.reason, len(own), fixed_content(own.iq, own.recording) is not None
     )
-    if abs(error_db) > LEVEL_SLACK_DB and model.tokenizer.keeps_channel_apart:
-        factor = 10 ** ((np.clip(error_db, -LEVEL_SLACK_DB, LEVEL_SLACK_DB) - error_db) / 20)
+
+
+def _match_power(model: Model, label: int, energy: float, seed: int) -> None:
+    """Bring the mean `energy` of a window within LEVEL_SLACK_DB. Clipping makes that take a few rounds."""
+    for _ in range(LEVEL_ROUNDS):
+        made = float(power(_fakes(model, label, TRIAL_FAKES, seed)).double().sum(1).mean())
+        error_db = 10 * math.log10(min(max(made / energy, 1e-6), 1e6))
+        if abs(error_db) < 1.5 * LEVEL_SLACK_DB:
+            return
+        factor = 10 ** ((math.copysign(LEVEL_SLACK_DB, error_db) - error_db) / 20)
         model.tokenizer = Tokenizer(
             [_louder(p, factor) if p.label == label else p for p in model.tokenizer.parts]
         )
-        fakes = _fakes(model, label, JUDGED_FAKES, seed)
-    kind = model.tokenizer.main_part(label).codec.kind
-    found = judge(real[:: -(-len(real) // JUDGED_WINDOWS)].numpy(), fakes[:JUDGED_FAKES].numpy(), kind)
-    own = data[data.labels == label]
-    fixed = fixed_content(own.iq, own.recording) is not None
-    return Quality(kind, found.verdict, found.reason, len(own), fixed)
 
 
 def _louder(part: Part, factor: float) -> Part:
     samples = replace(part.pool.samples, gain=part.pool.samples.gain * factor)
-    return replace(part, pool=replace(part.pool, samples=samples))
+    receiver = replace(part.receiver, level=part.receiver.level * factor)
+    return replace(part, pool=replace(part.pool, samples=samples), receiver=receiver)

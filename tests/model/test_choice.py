@@ -57,6 +57,12 @@ def test_rare_bursts_among_idle_air_keep_their_share():
     assert tokens.ids.max() < model.codes[0]
 
 
+def test_windows_of_only_zeros_keep_their_share():
+    fakes = fakes_of(one_class(on_air(linear(QPSK, 6, 4, 256), 20), np.zeros((4, 256))))
+    assert fakes.any(1).mean() == pytest.approx(0.6, abs=0.05)
+    assert np.median(power(fakes[fakes.any(1)])) == pytest.approx(1, rel=0.1)
+
+
 def test_an_empty_capture_leaves_anothers_bursts():
     x = np.concatenate([pulses(24), np.zeros((72, 512))]) + 0.02 * noise((96, 512))
     fakes = fakes_of(one_class(x), steps=100)
@@ -249,7 +255,7 @@ def check_any_windows(seed):
     if abs(data.planar()).max() < 1e-12:  # refused by name, which another test holds
         return
     model = trained(data, 2, layers=1)
-    fakes = sample_signals(model, 200, seed=0).iq  # Signals refuses NaN
+    fakes = sample_signals(model, 600, seed=0).iq  # Signals refuses NaN
     assert abs(decibels(power(fakes).mean() / power(data.iq).mean())) < 3
     assert reformer.decode(model, reformer.encode(model, data)).isfinite().all()
 

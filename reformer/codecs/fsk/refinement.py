@@ -77,7 +77,7 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
         change = freer[plain:]
         pays = left - less > TAPS / 2 * math.log(basis.shape[1]) and change.square().sum() > NEGLIGIBLE
         if pays or taps is not None:
-            found, taps = freer, change.cfloat() + (0 if taps is None else taps)
+            found, taps = freer, change.to(torch.complex64) + (0 if taps is None else taps)
     scale, slip, widening = found[:plain].clamp(-MOST_STEP, MOST_STEP).tolist()
 
     old, clocks = pulse.exact_period(length), r.channel.clock[sure]

@@ -30,7 +30,7 @@ class Solver:
         self.gram = self.pulses.conj() @ self.pulses.mT + self.noise[:, None, None] * torch.eye(
             self.pulses.shape[1]
         )
-        self.inverse = torch.linalg.inv(self.gram.cdouble()).cfloat()
+        self.inverse = torch.linalg.inv(self.gram.to(torch.complex128)).to(torch.complex64)
 
     def symbols(self, y: Tensor) -> Tensor:
         """The MMSE estimates (N, C, K) for signals (N, C, L)."""
