@@ -19,6 +19,7 @@ from reformer.dsp.pulses import MOST_CLOCK_ERROR
 SAMPLES = 512  # of the channel, kept for each class
 KS_LIMIT = 1.73  # Kolmogorov and Smirnov's statistic at the 0.5% level
 KS_NOISE = 1.25  # and at the 10% level: noise often does differ by class, and decides a fake's spectrum
+NOISE_REACH = 5  # over the count of windows: the logarithm of how far their noise may fall short of its range
 TIMING_STEPS = 16  # in a symbol: timings that differ by less are the same
 BLENDED_PATHS = 10  # with this many windows, half of a fake's multipath is new
 # Impairments of any signal, and those that mean the same only under the same modulator.
@@ -51,8 +52,11 @@ def spread(
             alike &= torch.tensor(white) & torch.tensor(white)[:, None] | torch.eye(
                 len(pools), dtype=torch.bool
             )
-        for change, jitter, lenders in zip(changes, jitters, alike, strict=True):
+        for change, jitter, mine, lenders in zip(changes, jitters, own, alike, strict=True):
             values = torch.cat([own[other] for other in lenders.nonzero()[:, 0].tolist()])
+            if name == "noise":  # the noisiest decide the mean spectrum, so none far beyond the class's own
+                reach = math.exp(NOISE_REACH / len(mine))
+                values = values[(values >= mine.min() / reach) & (values <= mine.max() * reach)]
             change[name] = _smoothed(name, drawn(values), values, generator)
             if name == "frequency":
                 jitter[name] = typical_gap(values)

@@ -71,7 +71,7 @@ def choose(x: Tensor, wanted: str, setup: Setup) -> list[Choice] | str:
         judged = rows[: max(LEAST_JUDGED, JUDGED_SAMPLES // x.shape[1])]
         contest = _Contest(dithered(normalised(x[judged]), setup.generator), setup)
         # A stray window or two may join a codec, but are too few to show one of their own.
-        shares = contest.run(rivals if len(rows) >= LEAST_PART or not won else [], winners)
+        shares = contest.run(rivals if len(rows) >= LEAST_PART or not winners else [], winners)
         refusals = contest.refusals | refusals
         for codec, mask in shares:
             own = rows if len(shares) == 1 else judged[mask]

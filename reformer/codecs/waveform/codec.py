@@ -62,6 +62,7 @@ class WaveformCodec:
     mask: Tensor | None = None  # the share of power kept in each band, where the decoder would spill
     floor_apart: bool = False  # the mask takes the noise floor off too, and the channel has each window's
     carrier: bool = False  # each window has a steady carrier, as in AM, which the channel takes out
+    in_phase: bool = False  # at right angles to that carrier there is nothing but the noise
 
     def __post_init__(self) -> None:
         anchored = self.anchor is None or (self.anchor.shape, self.anchor.dtype) == ((PAST,), torch.complex64)
@@ -181,6 +182,8 @@ class WaveformCodec:
             x = self.cyclic_prefix.impose(x, Places(*(encoded.settings[name] for name in _PLACES)), known)
         if self.mask is not None:
             x = filtered(x, self.mask)
+        if self.in_phase and self.floor_apart:
+            x = x.real + 0j
         if self.floor_apart and prefix is not None:
             return x / rms(x[:, known:])[:, None]
         return normalised(x) if self.steady and prefix is None else x
@@ -221,5 +224,6 @@ LAYOUT = Layout(
         "mask": Tensor | None,
         "floor_apart": bool,
         "carrier": bool,
+        "in_phase": bool,
     },
 )

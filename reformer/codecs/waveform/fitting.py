@@ -26,6 +26,7 @@ STEADY_ENVELOPE = 0.27  # the spread of a carrier's magnitude at 8 dB, below whi
 MOST_DC = 0.25  # of the power: more is the signal's own carrier, at a phase of its own
 BURST_CONTRAST, BURST_WINDOWS = 6, 0.02  # in power between eighths of a window, and the share that shows it
 LEAST_CARRIER, MOST_QUADRATURE, CARRIER_WINDOWS = 0.3, 0.03, 0.8  # shares: of the power, and of the windows
+NOISE_ACROSS = 0.65  # of the noise floor: half of it lies across a carrier, and its estimate scatters
 MASK_BANDS, MOST_SPILL = 128, 3
 FLAT_ENVELOPE = 0.005  # the variance of the magnitude, beyond that of noise, of a signal with no AM
 OPEN_FLOOR = 0.25  # of the bands must hold nothing but noise, for the floor to be told from the signal
@@ -59,9 +60,11 @@ def _front_end(x: Tensor, stochastic: bool) -> WaveformCodec:
     blank = Mixture(torch.ones(1), torch.zeros(1, DIM), torch.eye(DIM)[None])
     eighths = F.adaptive_avg_pool1d(power(y), 8)
     steady = bool((eighths.amax(1) > BURST_CONTRAST * eighths.amin(1)).float().mean() < BURST_WINDOWS)
-    if steady and _has_carrier(y):
-        return WaveformCodec(
-            blank, Channel.ideal(1, gain=size[None]), True, False, False, stochastic, carrier=True
+    across, floor = _across_carrier(y), noise_floor(normalised(y))
+    if steady and (across < NOISE_ACROSS * floor + MOST_QUADRATURE).float().mean() > CARRIER_WINDOWS:
+        codec = WaveformCodec(blank, Channel.ideal(1, gain=size[None]), True, False, False, stochastic)
+        return replace(
+            codec, carrier=True, in_phase=bool((across - NOISE_ACROSS * floor).median() < CLEANEST)
         )
     # A class has a phase of its own if its mean or its square does not average out over windows.
     dc, image = steady_mean(y.mean(1)), steady_image(y)
@@ -83,13 +86,12 @@ def _front_end(x: Tensor, stochastic: bool) -> WaveformCodec:
     return WaveformCodec(blank, front_end, steady, roams and steady, polar, stochastic, anchor)
 
 
-def _has_carrier(x: Tensor) -> bool:
-    """Whether nearly every window is a steady carrier, with nothing but noise at right angles to it."""
+def _across_carrier(x: Tensor) -> Tensor:
+    """(N,): the share of each window's power at right angles to its steady carrier; 1 if it has none."""
     x = normalised(x)
     frequency, amplitude = strongest_tone(x)
     across = (derotate(x, frequency) * unit(amplitude).conj()[:, None]).imag.square().mean(1)
-    steady = (across < 0.7 * noise_floor(x) + MOST_QUADRATURE) & (power(amplitude) > LEAST_CARRIER)
-    return bool(steady.float().mean() > CARRIER_WINDOWS)
+    return across.where(power(amplitude) > LEAST_CARRIER, 1)
 
 
 def _masked(codec: WaveformCodec, x: Tensor, y: Tensor) -> WaveformCodec:
