@@ -24,6 +24,7 @@ SLACK = 0.02  # nats a sample by which two sound descriptions of a window can di
 EXPLAINED_SHARE = 0.4  # a codec that explains this much of a kind takes it all: the rest failed to lock
 CLEAR_LEAD = 0.15  # nats a sample: by this much, a codec takes even a minority of the windows
 LEAST_PART = 3  # windows: fewer show no noise colour of their own, so they join their codec's other windows
+MINOR_PART = 0.05  # of the class: so does a smaller share, which is more likely the tail of its spread
 OFFERING_CLASSES, MOST_OFFERS = 32, 3
 
 
@@ -77,7 +78,7 @@ def choose(x: Tensor, wanted: str, setup: Setup) -> list[Choice] | str:
             own = rows if len(shares) == 1 else judged[mask]
             share = len(rows) / len(x) * float(mask.float().mean())
             same = next((i for i, other in enumerate(won) if codec and other[0] is codec), None)
-            if same is not None and len(own) < LEAST_PART:
+            if same is not None and len(own) < max(LEAST_PART, MINOR_PART * len(x)):
                 won[same] = (codec, torch.cat([won[same][1], own]), won[same][2] + share)
                 continue
             won.append((codec, own, share))

@@ -195,7 +195,7 @@ def test_train_prints_a_line_a_class(forced, capsys):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"codec": "morse"}, "unknown codec 'morse'.*linear, fsk"),
+        ({"codec": "morse"}, "unknown codec 'morse'.*linear, .*fsk"),
         ({"codec": {"other": "fsk"}}, "'other', which is not among"),
         ({"codec": "ofdm"}, "class '0' does not fit the ofdm codec: .+"),
         ({"codec": "fsk", "preset": "paper-nano"}, "default preset"),
