@@ -1,6 +1,6 @@
 """The default model's quality table and its ablation. Finished runs are kept, so it can be resumed.
 
-python -m benchmarks.quality [--captures FOLDER] [--only paper few-shot ...] [--seed 100]
+python -m benchmarks.quality [--captures FOLDER] [--only paper few-shot ...] [--seeds 100 101]
 """
 
 import argparse
@@ -27,7 +27,7 @@ from reformer.evaluation.sets import thin
 from reformer.evaluation.toppr import raw_top_pr
 
 Figures = dict[str, float]
-Row = tuple[str, str, str, str]  # data, measure, figure, target
+Row = tuple[str, str, str, str]  # data, measure, figure, control
 
 
 def make_fakes(train: Signals, seed: int) -> tuple[Model, Signals, float]:
@@ -106,107 +106,82 @@ def captures(folder: Path, seed: int) -> Figures:
 
 
 class Table:
-    def __init__(self, records: Records, seed: int, folder: Path | None) -> None:
-        self.records, self.seed, self.folder = records, seed, folder
+    def __init__(self, records: Records, seeds: list[int], folder: Path | None) -> None:
+        self.records, self.seeds, self.folder = records, seeds, folder
         self.seen: dict[str, Figures] = {}
 
-    def mean(self, name: str, measure: Callable[[int], Figures], seeds: int = 3) -> Figures:
-        runs = [
-            self.records.get(f"{name}, seed {s}", partial(measure, s))
-            for s in range(self.seed, self.seed + seeds)
-        ]
+    def mean(self, name: str, measure: Callable[[int], Figures]) -> Figures:
+        runs = [self.records.get(f"{name}, seed {seed}", partial(measure, seed)) for seed in self.seeds]
         self.seen[name] = {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
         return self.seen[name]
 
     def paper(self) -> Iterator[Row]:
         m = self.mean("paper set", paper)
-        for name, measure, style, target in [
-            ("accuracy", "real-trained classifier on fakes", ".1%", "99.5%"),
-            ("transfer_accuracy", "trained on fakes, tested on real", ".1%", "99%"),
-            ("pooled", "Top-F1 on raw I/Q", ".3f", "0.98"),
-            ("top_f1", "Top-F1 on features", ".3f", "0.95"),
+        for name, measure, style in [
+            ("accuracy", "real-trained classifier", ".1%"),
+            ("transfer_accuracy", "trained on them, tested on real", ".1%"),
+            ("pooled", "Top-F1 on raw I/Q", ".3f"),
+            ("top_f1", "Top-F1 on features", ".3f"),
         ]:
-            yield "paper set", measure, f"{m[name]:{style}} (real: {m[f'real {name}']:{style}})", target
-        yield "paper set", "median EVM of the worst linear class", f"{m['evm']:.1f} dB", "-40 dB"
-        yield "paper set", "median OFDM prefix correlation", f"{m['prefix']:.3f}", "0.9"
+            yield "paper set", measure, f"{m[name]:{style}}", f"{m[f'real {name}']:{style}} (real)"
+        yield "paper set", "median EVM of the worst linear class", f"{m['evm']:.1f} dB", ""
+        yield "paper set", "median OFDM prefix correlation", f"{m['prefix']:.3f}", ""
+
+    def _accuracies(self, name: str, measure: Callable[[int], Figures]) -> Row:
+        m = self.mean(name, measure)
+        plenty = f", {m['plenty']:.1%} (1000 real)" if "plenty" in m else ""
+        return name, "few-shot accuracy", f"{m['fakes']:.1%}", f"{m['classic']:.1%} (classic){plenty}"
 
     def few_shot(self) -> Iterator[Row]:
-        for name, shots, target in (("few-shot", SHOTS, "a third"), ("few-shot, 1 window a class", 1, "")):
-            m = self.mean(name, partial(few_shot, sets.FEW_SHOT, shots=shots))
-            yield (
-                name,
-                "error with fakes, and with classic",
-                f"{1 - m['fakes']:.2%}, {1 - m['classic']:.2%}",
-                target,
-            )
-        m = self.mean(
-            name := "few-shot, a plain CNN",
-            partial(few_shot, sets.FEW_SHOT, plenty=True, network=sets.plain_cnn),
+        yield self._accuracies("few-shot", partial(few_shot, sets.FEW_SHOT))
+        yield self._accuracies("few-shot, 1 window a class", partial(few_shot, sets.FEW_SHOT, shots=1))
+
+    def plain_cnn(self) -> Iterator[Row]:
+        yield self._accuracies(
+            "few-shot, a plain CNN", partial(few_shot, sets.FEW_SHOT, network=sets.plain_cnn)
         )
-        errors = ", ".join(f"{1 - m[arm]:.1%}" for arm in ("fakes", "classic", "plenty"))
-        yield name, "the same, and with 1000 real windows a class", errors, "a third"
 
     def rates(self) -> Iterator[Row]:
         for name, make in sets.OTHER_RATES.items():
-            m = self.mean(name, partial(few_shot, make, plenty=True))
-            gap = m["plenty"] - m["classic"]
-            closed = f"{(m['fakes'] - m['classic']) / gap:.2f}" if gap > 0.005 else "no gap"
-            yield (
-                name,
-                "share of the gap closed",
-                f"{closed} ({m['classic']:.1%}, {m['fakes']:.1%}, {m['plenty']:.1%})",
-                "0.5",
-            )
+            yield self._accuracies(name, partial(few_shot, make, plenty=True))
 
     def hard(self) -> Iterator[Row]:
         for name, make in sets.HARD.items():
-            m = self.mean(name, partial(few_shot, make), seeds=10)
-            figure = f"{100 * (m['fakes'] - m['classic']):+.1f} ({m['classic']:.1%} to {m['fakes']:.1%})"
-            yield name, "points gained with fakes", figure, "-1"
+            yield self._accuracies(name, partial(few_shot, make))
 
     def emitters(self) -> Iterator[Row]:
         m = self.mean("emitters", emitters)
-        yield (
-            "emitters",
-            "trained on fakes, tested on real",
-            f"{m['fakes']:.1%} (real: {m['real']:.1%})",
-            "within 2 points",
-        )
+        yield "emitters", "trained on them, tested on real", f"{m['fakes']:.1%}", f"{m['real']:.1%} (real)"
 
     def captures(self) -> Iterator[Row]:
         if self.folder:
             m = self.mean("captures", partial(captures, self.folder))
-            yield "captures", "real-trained classifier on fakes", f"{m['accuracy']:.1%}", "98%"
-            yield (
-                "captures",
-                "discriminator",
-                f"{m['told']:.1%} (real against real: {m['real told']:.1%})",
-                "75%",
-            )
+            yield "captures", "real-trained classifier", f"{m['accuracy']:.1%}", ""
+            yield "captures", "discriminator", f"{m['told']:.1%}", f"{m['real told']:.1%} (real)"
 
 
 def main() -> None:
-    parts = ["paper", "few-shot", "rates", "hard", "emitters", "captures", "ablation"]
+    parts = ["paper", "few-shot", "plain-cnn", "rates", "hard", "emitters", "captures", "ablation"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--captures", type=Path, help="a folder of recordings for each class")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--seed", type=int, default=100, help="the first; development used seeds below 100")
+    parser.add_argument(
+        "--seeds", nargs="+", type=int, default=[100, 101, 102], help="development used others"
+    )
     parser.add_argument("--out", type=Path, default=Path("runs/quality.json"))
     args = parser.parse_args()
-    table = Table(Records(args.out), args.seed, args.captures)
+    table = Table(Records(args.out), args.seeds, args.captures)
     rows = [
         row for part in args.only if part != "ablation" for row in getattr(table, part.replace("-", "_"))()
     ]
-    print_table(("data", "measure", "figure", "target"), rows)
+    print_table(("data", "measure", "with fakes", "control"), rows)
     costs = [
-        (k, f"{m['copies']:.1%}", f"{m['real copies']:.1%}", f"{m['seconds']:.0f}")
+        (k, f"{m['copies']:.2%}", f"{m['real copies']:.2%}", f"{m['seconds']:.0f}")
         for k, m in table.seen.items()
     ]
     print_table(("data", "copy rate of fakes", "of held-out real", "CPU seconds to train and sample"), costs)
     if "ablation" in args.only:
-        print_table(
-            ("without", "data", "measure", "figure", "whole model"), ablations.rows(table.mean, args.captures)
-        )
+        print_table(("without", "data", "measure", "figure", "whole model"), ablations.rows(table.mean))
 
 
 if __name__ == "__main__":

@@ -62,7 +62,6 @@ def emitters(n: int, seed: int) -> Signals:
 
 
 FEW_SHOT: Maker = partial(_few_shot, timing=(0, 1), whole_timing=True)
-VARIED: Maker = partial(_few_shot, window=256, snr_db=(8, 30), frequency_offset=(-5e-3, 5e-3))
 OTHER_RATES: dict[str, Maker] = {
     f"{sps} samples a symbol, {snr} dB": partial(_few_shot, sps=sps, timing=(0, sps), snr_db=snr)
     for sps in (4, 8, 3.3)

@@ -16,7 +16,6 @@ from benchmarks.records import print_table
 from benchmarks.shapes import SHAPES
 
 Rates = dict[str, dict[str, float]]  # work -> engine -> items a second
-TARGETS = {"paper-nano": 30, "paper-monai": 10, "4/4/64": 10, "6/4/256": 5}
 OUT = Path("runs/speed.json")
 
 
@@ -51,34 +50,30 @@ def report(rates: Rates, details: dict[tuple[str, str], str]) -> None:
             for amount, name in limits
         ]
         ratio = f"{ours / rates[work][best]:.1f}x" if best else ""
-        rows.append(
-            (work, f"{best} ({details.get((work, best))})", ratio, f"{TARGETS.get(work, 3)}x", *shares)
-        )
-    print_table(("work", "best peer", "ratio", "target", "of arithmetic limit", "of cache bandwidth"), rows)
+        rows.append((work, f"{best} ({details.get((work, best))})", ratio, *shares))
+    print_table(("work", "best peer", "ratio", "of arithmetic limit", "of cache bandwidth"), rows)
 
-    pairs = [
-        ("default model over the paper's loop", "default", "ReFormer", "paper-nano", "paper's loop", "5000")
-    ]
+    pairs = [("default model over the paper's loop", "default", "ReFormer", "paper-nano", "paper's loop")]
     pairs.append(
         ("the same, all through the transformer and with noise", "default", "no shortcut", *pairs[0][3:])
     )
     for shape in ("default", "paper-nano"):
         pairs += [
-            (f"{shape}: {e} over sample_batch", shape, e, shape, "ReFormer", "0.8")
+            (f"{shape}: {e} over sample_batch", shape, e, shape, "ReFormer")
             for e in ("command line", "FakeDataset")
         ]
-        pairs.append((f"{shape}: all threads over one", shape, "ReFormer", shape, "one thread", "1.8 on two"))
-    pairs.append(("AVX2 over AVX-512", "paper-nano", "avx2", "paper-nano", "avx512", "0.4"))
-    pairs.append(("portable over AVX2", "paper-nano", "portable", "paper-nano", "avx2", ""))
+        pairs.append((f"{shape}: all threads over one", shape, "ReFormer", shape, "one thread"))
+    pairs.append(("AVX2 over AVX-512", "paper-nano", "avx2", "paper-nano", "avx512"))
+    pairs.append(("portable over AVX2", "paper-nano", "portable", "paper-nano", "avx2"))
     for work in [work for work in rates if "search" in work and len(rates[work]) > 1]:
         best = max(rates[work].keys() - {"ReFormer"}, key=rates[work].__getitem__)
-        pairs.append((f"{work} over {best}", work, "ReFormer", work, best, "4"))
+        pairs.append((f"{work} over {best}", work, "ReFormer", work, best))
     rows = [
-        (name, f"{rates[work][engine]:,.0f}", f"{rates[work][engine] / rates[other][peer]:.2f}", target)
-        for name, work, engine, other, peer, target in pairs
+        (name, f"{rates[work][engine]:,.0f}", f"{rates[work][engine] / rates[other][peer]:.2f}")
+        for name, work, engine, other, peer in pairs
         if engine in rates[work] and peer in rates[other]
     ]
-    print_table(("comparison", "a second", "ratio", "target"), rows)
+    print_table(("comparison", "a second", "ratio"), rows)
     print_table(("limit", "a second"), [(name, f"{rate:.3g}") for name, rate in rates["limits"].items()])
 
 

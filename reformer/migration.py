@@ -1,4 +1,4 @@
-"""Bring models and checkpoints of format 1 to format 2. Everything here is a plain tree, as a file holds it."""
+"""Bring models and checkpoints of format 1 to format 2. All here are plain trees, as files hold them."""
 
 from typing import Any
 

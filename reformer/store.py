@@ -134,7 +134,7 @@ def rebuild(kind: Any, node: Any) -> Any:
 
 
 def fill(module: nn.Module, tensors: dict[str, Tensor]) -> None:
-    """Give a module, which may be on the meta device, the stored tensors if they are the ones that it needs."""
+    """Give a module, which may be on the meta device, the stored tensors if they are those it needs."""
     found, expected = ({k: (*v.shape, v.dtype) for k, v in d.items()} for d in (tensors, module.state_dict()))
     if wrong := [name for name in expected | found if found.get(name) != expected.get(name)]:
         raise ValueError(f"its config disagrees with its tensor {wrong[0]!r}")

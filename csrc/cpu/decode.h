@@ -1,4 +1,4 @@
-// The VQ-VAE's decoder up to its tanh: the counterpart of `VQVAE.decoder` in reformer/tokenizer/vqvae.py.
+// The VQ-VAE's decoder up to its tanh: as `VQVAE.decoder` in reformer/codecs/vqvae/network.py.
 #pragma once
 
 #include "api.h"

@@ -12,7 +12,7 @@ SEARCHED = 4  # deviations of the estimate, within which a carrier is sought
 
 
 def centre_of(x: Tensor) -> tuple[float | None, float]:
-    """The windows' centre frequency, or None if each has its own, and how far from there a carrier may lie."""
+    """The windows' centre frequency, or None if each has its own, and how far off a carrier may lie."""
     centre, error, spread = carrier_spread(x)
     roams = spread > ROAMING * max(error, 1 / x.shape[1])
     return None if roams else centre, SEARCHED * (error if roams else max(error, spread)) + 0.5 / x.shape[1]

@@ -149,7 +149,7 @@ class _Contest:
                 self._enter(codec, rows)
 
     def _enter(self, codec: Candidate, fitted: Tensor) -> None:
-        """The windows that it was `fitted` on flatter it by a nat a parameter (Akaike), which they pay back."""
+        """The windows that it was `fitted` on pay back their flattery: a nat a parameter (Akaike)."""
         nats = codec.nats(self.x) * self.x.shape[1]
         nats[fitted] += codec.parameters / max(len(fitted), 1)
         self.candidates.append(codec)
@@ -165,7 +165,7 @@ class _Contest:
         return chosen, places, baseline - nats[chosen].gather(0, places[None])[0]
 
     def _baseline(self) -> Tensor:
-        """(N,): the nats with no symbols. The fallback is fitted on one half of each window, for the other."""
+        """(N,): the nats with no symbols. The fallback is fitted on each half, to score the other."""
         trial, halves = replace(self.setup, rounds=TRIAL_ROUNDS, effort=0), self.x.chunk(2, 1)
         fits = [CODECS[FALLBACK].fit(half, trial)[0] for half in halves]
         held_out = (fits[0].nats(halves[1]) + fits[1].nats(halves[0])) / 2

@@ -1,4 +1,4 @@
-"""Sort a class's windows into kinds that differ at a glance: idle and active, weak and strong, wide and narrow."""
+"""Sort a class's windows into kinds that differ at a glance, such as idle and active, or weak and strong."""
 
 import math
 
@@ -21,7 +21,7 @@ DEEPEST = 1e-5  # of the mean spectrum: lower stop bands are all alike
 
 
 def features(x: Tensor) -> Tensor:
-    """(N, F) in LEAST_STEPS: the logs of rms, bandwidth and flatness, envelope spread, the carrier's share."""
+    """(N, F) in LEAST_STEPS: log rms, log bandwidth, log flatness, envelope spread, carrier's share."""
     y = normalised(x)
     flatness = (spectrum(y) + DEEPEST).log().mean(1)
     carrier = power(strongest_tone(y)[1]) / (1 - noise_floor(y)).clamp(min=0.5)

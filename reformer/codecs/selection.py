@@ -12,7 +12,7 @@ MOST_CHOSEN = 3
 def select(nats: Tensor, charges: Tensor, baseline: Tensor, slack: float) -> tuple[list[int], Tensor]:
     """The chosen rows of `nats` (C, N), best first, and each window's place among them.
 
-    A window costs at most its `baseline` (N,) plus `slack`, so that a few that nothing explains cannot decide.
+    A window costs at most its `baseline` (N,) plus `slack`, so a few that nothing explains cannot decide.
     A further candidate must pay its charge (C,) from what it saves beyond `slack` on each window.
     """
     count = nats.shape[1]

@@ -49,7 +49,7 @@ class PhaseTrack:
         return PhaseTrack(phases @ _cosines(blocks).T, variance[:, None], length)
 
     def of_magnitude(self, y: Tensor, signal: Tensor) -> "PhaseTrack":
-        """The same for the magnitude of `y` over that of `signal`, less 1, which white noise disturbs alike."""
+        """The same for the magnitude of `y` over that of `signal`, less 1, which noise disturbs alike."""
         blocks = self.coefficients.shape[1]
         along, energy = (F.adaptive_avg_pool1d(v, blocks) for v in ((y * signal.conj()).real, power(signal)))
         return PhaseTrack((along / (energy + 1e-9) - 1) @ _cosines(blocks).T, self.noise, self.length)

@@ -42,7 +42,7 @@ def _energy(x: Tensor) -> Tensor:
 
 
 def stationary_nats(x: Tensor) -> Tensor:
-    """(N,): the briefest `gaussian_nats`: of the samples, of what a carrier leaves, or of magnitude and phase.
+    """(N,): the least `gaussian_nats` of the samples, of what a carrier leaves, or of magnitude and phase.
 
     A patch of magnitude and phase in cycles covers 2 pi |x| times its area of the I/Q plane.
     """

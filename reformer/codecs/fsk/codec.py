@@ -121,7 +121,7 @@ class FskCodec(Modem):
 
 
 def _additive(residual: Tensor, signal: Tensor, sure: Tensor) -> Tensor:
-    """The residual without the transmitter's errors of phase. Added noise moves the magnitude just as much."""
+    """The residual without the transmitter's errors of phase. Added noise moves the magnitude as much."""
     direction, scale = unit(signal), rms(residual)[sure, None]
     radial = math.sqrt(2) * (residual * direction.conj()).real * direction
     shares = smooth_bands(radial[sure] / scale) / smooth_bands(residual[sure] / scale)

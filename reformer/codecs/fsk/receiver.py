@@ -102,7 +102,7 @@ class Reception:
         self.follow()
 
     def follow(self) -> None:
-        """The carrier under the decided signal. A wrong decision is a jump of phase, which it has to follow."""
+        """The carrier under the decided signal. A wrong decision is a jump of phase, which it must follow."""
         period = self.modem.pulse.period
         self.signal = self.modem.modulate(self.values, self.channel, self.length)[:, self.interior]
         phase, frequency = PhaseTrack.measure(
@@ -133,7 +133,7 @@ class Reception:
         return ((self.radians(delay=NUDGE) - self.radians(delay=-NUDGE)) / (2 * NUDGE)).float()
 
     def quick_part(self, columns: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Changes of phase (N, C, L) and the residual's phase (N, L), without what the carrier could explain."""
+        """Changes of phase (N, C, L) and the residual's phase (N, L), less what the carrier explains."""
         phases = torch.stack([(c - c.mean(1, keepdim=True)).float() for c in columns], 1)
         phases = phases - self.time * (phases @ self.time / self.time.square().sum())[..., None]
         residual = (self.residual * self.signal.conj()).imag.clamp(-1, 1)

@@ -125,7 +125,7 @@ class LinearCodec(Modem):
         return replace(found, least_noise=self._least_noise(r.channel[sure], x.shape[1]))
 
     def _least_noise(self, channel: Channel, length: int) -> float:
-        """Codes that noise has run together are right only under that noise; others, down to their own error."""
+        """Codes that noise has run together are right only under it; others, down to their own error."""
         constellation, period = self.constellation, self.pulse.period
         least, variance = 0.9 * float(channel.noise.quantile(0.1)), float(channel.noise.median()) / period
         if self.locks and constellation.resolved(variance):

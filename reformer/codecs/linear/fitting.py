@@ -86,7 +86,7 @@ def _worth(trials: list[Trial]) -> float:
 
 
 def _winners(trials: list[Trial], length: int) -> list[tuple[Trial, Tensor]]:
-    """Trials to refine, with their windows. A fitted shape may only be the channel's, so a regular one runs too."""
+    """Trials to refine, with their windows. A free shape may be the channel's, so a regular one runs too."""
     slack = SLACK * length / trials[0].codec.pulse.period + EXCESS_CHARGE
 
     def among(some: list[Trial]) -> list[tuple[Trial, Tensor]]:

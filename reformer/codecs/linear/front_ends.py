@@ -92,7 +92,7 @@ def _best_shape(y: Tensor, period: float) -> Pulse:
 
 
 def _best_spectrum(y: Tensor, period: float) -> Pulse:
-    """The raised cosine, or root of one, under which the windows' spectrum is likeliest, by Whittle's rule."""
+    """The raised cosine, or root of one, that makes the windows' spectrum likeliest, by Whittle's rule."""
     density, floor = spectrum(y).mean(0), noise_floor(y).mean() + MODEL_ERROR
     density = torch.minimum(density, CARRIER_LINE * density[density > density.mean()].median().nan_to_num(1))
 

@@ -75,7 +75,7 @@ class Reception:
         self.z = (z - image * z.conj()) / (1 - power(image)) * modem.rotations(z.shape[1]).conj()
 
     def decide(self) -> None:
-        """Draw symbols from their posterior. What they leave of the windows is then distributed as the noise."""
+        """Draw symbols from their posterior. What they leave is then distributed as the noise."""
         self.seed += 1 << 12
         modem, y = self.modem, self.received()
         self.tokens = modem.constellation.decide(self.z[:, self.inside], self.variance, True, self.seed)

@@ -25,7 +25,7 @@ RESCUE_WINDOWS = 8  # enough to say where most carriers are
 
 
 def refine(modem: M, x: Tensor, least_variances: tuple[float, ...], seed: int) -> tuple[M, Channel]:
-    """A round for each of the falling `least_variances`: early errors in the channel must not become codes."""
+    """A round for each of the falling `least_variances`: the channel's early errors must not become codes."""
     r = Reception(modem, x, seed)
     if modem.locks and not (modem.phase_noise or modem.is_short(x.shape[1])):  # least squares would lose it
         r.modem = replace(modem, phase_noise=r.phase_track().with_own_noise().common_step())
@@ -129,7 +129,7 @@ def _compression(r: Reception, sure: Tensor) -> float:
 
 
 def _place_imbalance(r: Reception, error: Tensor) -> None:
-    """Put the I/Q imbalance in the transmitter if it is steadier there. `error` is its estimate's variance."""
+    """Put the I/Q imbalance in the transmitter if it is steadier there. `error` is its variance."""
     if r.modem.tx_imbalance or r.modem.constellation.order != 4 or r.modem.offset:
         return
     r.residual = r.residual + r.channel.rx_image[:, None] * r.image(False)

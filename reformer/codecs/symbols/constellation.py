@@ -82,7 +82,7 @@ class Constellation:
         return tokens
 
     def padded(self, tokens: Tensor, count: int, seed: int) -> Tensor:
-        """Tokens (N, count) around those inside a window. Symbols outside it are unknown, so they are drawn."""
+        """Tokens (N, count) around those inside a window. The unknown ones outside it are drawn."""
         keys = derive(torch.tensor(seed), torch.arange(len(tokens)))
         u = uniform(keys[:, None], torch.arange(count - tokens.shape[1]))
         outside = pick(self.weights.log().expand(u.numel(), -1), u.flatten(), Draw()).view(u.shape)

@@ -1,4 +1,4 @@
-"""What decided symbols leave of their windows: whether a model explains more of it, and the noise that stays."""
+"""What decided symbols leave of their windows: whether a model explains more, and the noise that stays."""
 
 import math
 from dataclasses import replace
