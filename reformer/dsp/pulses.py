@@ -185,9 +185,11 @@ def _cubic(ring: Tensor, time: Tensor, shift: Tensor) -> Tensor:
     t, first = shift - whole, (time + whole.long()) % ring.shape[-1]
     ring = torch.cat([ring[..., -1:], ring, ring[..., :2]], -1)
     first = first.expand(*ring.shape[:-1], -1)
-    a, b, c, d = (ring[..., i:].gather(-1, first) for i in range(4))
-    cubic, square = (d - a) / 6 + (b - c) / 2, (a + c) / 2 - b
-    return b + t * (c - b - cubic - square + t * (square + t * cubic))
+    outer, inner = t * (t - 1) * (1 / 6), (t + 1) * (t - 2) * 0.5
+    signal = torch.zeros(first.shape, dtype=ring.dtype, device=ring.device)
+    for i, weight in enumerate([outer * (2 - t), inner * (t - 1), inner * -t, outer * (t + 1)]):
+        signal.addcmul_(ring[..., i:].gather(-1, first), weight.to(ring.dtype))
+    return signal
 
 
 def _fold(band: Tensor, size: int) -> Tensor:
