@@ -108,11 +108,12 @@ class PhaseTrack:
         """(N, L): the likeliest walk."""
         return self._samples(self.coefficients * self.gains(step))
 
-    def followed(self, phases: Tensor, step: Tensor) -> Tensor:
-        """The part of other `phases` (N, C, L) that `smoothed` would take for the walk."""
+    def whitened(self, phases: Tensor, step: Tensor) -> Tensor:
+        """Other `phases` (N, C, L) through the filter that makes the walk plus the noise white."""
         blocks = self.coefficients.shape[1]
         coefficients = F.adaptive_avg_pool1d(phases, blocks) @ _cosines(blocks).T
-        return self._samples((coefficients * self.gains(step)[:, None]).flatten(0, 1)).view(phases.shape)
+        removed = coefficients * (1 - (1 - self.gains(step)).sqrt())[:, None]
+        return phases - self._samples(removed.flatten(0, 1)).view(phases.shape)
 
     def nats(self, step: Tensor) -> Tensor:
         """(N,): what it takes to describe the smoothed walk."""

@@ -23,6 +23,7 @@ MIN_PERIOD, MAX_PERIOD = 1.25, 64.0
 INTERPOLATED_PERIOD = 6  # samples a symbol at which a cubic's error is 55 dB down
 SPARE_SYMBOLS = 2  # of the margin, that a fast clock may use up
 MOST_CLOCK_ERROR = 1e-3
+MOST_EMPHASIS = 4.0
 NUDGE = 1e-2  # the step of numerical derivatives
 
 
@@ -52,10 +53,15 @@ class Pulse:
     square: bool = False
     taps: Tensor | None = field(default=None, compare=False, repr=False)  # (TAPS,) added in every window
     raised: bool = False  # a whole raised cosine, as when the receiver's matched filter is already in
+    emphasis: float = 0.0  # a rounded pulse's response is times exp(emphasis f^2), as for a sinc's inverse
 
     def __post_init__(self) -> None:
         shaped = self.taps is None or (self.taps.shape, self.taps.dtype) == ((TAPS,), torch.complex64)
-        in_range = 1 <= self.period <= 2 * MAX_PERIOD and 0 <= self.rolloff <= 1.05
+        in_range = (
+            1 <= self.period <= 2 * MAX_PERIOD
+            and 0 <= self.rolloff <= 1.05
+            and abs(self.emphasis) <= 2 * MOST_EMPHASIS
+        )
         if not (shaped and in_range and (self.square or self.rolloff)):
             raise ValueError(f"{self} is out of range")
 
@@ -98,7 +104,10 @@ class Pulse:
         """At `f` cycles a symbol, without the taps."""
         if not self.square:
             root = torch.from_numpy(rrc_response(f.numpy(), self.rolloff)).float()
-            return root.square() / math.sqrt(1 - self.rolloff / 4) if self.raised else root
+            response = root.square() / math.sqrt(1 - self.rolloff / 4) if self.raised else root
+            return (
+                response * torch.exp(self.emphasis * f.square().clamp(max=1)) if self.emphasis else response
+            )
         held = (f.sinc() / (f / self.period).sinc()).where(2 * f.abs() < self.period, 0)
         return held * torch.exp(-2 * (math.pi * self.rolloff * f) ** 2)
 

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from reformer.codecs.base import Encoded, Setup, Surroundings, Traits
@@ -48,16 +49,14 @@ class FskCodec(Modem):
 
     @property
     def parameters(self) -> int:
-        return 4 + TAPS * (self.pulse.taps is not None)
+        return 5 + TAPS * (self.pulse.taps is not None)
 
     @property
     def index(self) -> float:
         """The modulation index: the distance between neighbouring tones, in symbol rates."""
-        area = (
-            1
-            if self.pulse.taps is None
-            else 1 + math.sqrt(self.pulse.tap_spacing) * float(self.pulse.taps.sum().real)
-        )
+        area = float(self.pulse.response(torch.zeros(1)))
+        if self.pulse.taps is not None:
+            area += math.sqrt(self.pulse.tap_spacing) * float(self.pulse.taps.sum().real)
         return 2 * self.half_step * self.deviation * self.pulse.period * area
 
     def describe(self) -> str:

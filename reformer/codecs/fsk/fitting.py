@@ -11,6 +11,7 @@ from reformer.channel.measure import centre_of, levels
 from reformer.codecs.base import Setup
 from reformer.codecs.fsk.codec import FskCodec
 from reformer.codecs.fsk.modem import even_levels
+from reformer.codecs.fsk.receiver import Reception
 from reformer.codecs.fsk.refinement import OPEN_EYE, refine
 from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.phasors import discriminator, normalised
@@ -33,6 +34,7 @@ LEAST_CUTOFF = 0.7  # symbol rates: a narrower filter runs symbols together
 WIDER = 2  # than the occupied band, is the filter under which the symbols' edges are sought
 FINEST_EYE = 1e-3  # of the symbols' variance: so rough a receiver leaves at least this
 SCREENED_WINDOWS = 8
+SAME_RATE = 0.02  # the share by which two fits of one period can differ
 FIRST_ROUNDS, MORE_ROUNDS = 2, 3
 
 
@@ -49,6 +51,12 @@ class Screening(NamedTuple):
     windows: Tensor  # those with a steady envelope
     centre: float | None
     eyes: list[Eye]  # the widest first
+
+
+class Fit(NamedTuple):
+    nats: float  # a sample
+    codec: FskCodec
+    reception: Reception
 
 
 def periods(x: Tensor) -> list[float]:
@@ -70,14 +78,26 @@ def fit(x: Tensor, setup: Setup) -> list[FskCodec] | str:
     tried += [eye for eye in sorted(wide, key=lambda eye: -eye.period)[:1] or slower[:1] if eye not in tried]
     fits = []
     for eye in tried:
-        for pulse in (Pulse(eye.period, 1.6 * eye.neighbour_share, square=True), Pulse(eye.period, 0.3)):
+        square = Pulse(eye.period, 1.6 * eye.neighbour_share, square=True)
+        for pulse in (square, Pulse(eye.period, 0.3), Pulse(eye.period, 0.3, raised=True)):
             codec = FskCodec(
                 pulse, even_levels(eye.levels), eye.deviation, centre, eye.cutoff, setup.stochastic
             )
-            codec, r = refine(codec, x[:SCREENED_WINDOWS], FIRST_ROUNDS, free_pulse=False)
-            fits.append((float(r.nats().mean()), codec))
-    codec, r = refine(min(fits, key=lambda pair: pair[0])[1], x, MORE_ROUNDS, free_pulse=True)
+            fits.append(_scored(codec, x[:SCREENED_WINDOWS], FIRST_ROUNDS, free_pulse=False))
+    # Which shape is the best start for a free pulse shows only once it is free.
+    fits.sort(key=lambda fit: fit.nats)
+    best = fits[0].codec
+    rivals = [fit.codec for fit in fits if len(fit.codec.weights) == len(best.weights)]
+    rivals = [codec for codec in rivals if abs(codec.pulse.period / best.pulse.period - 1) < SAME_RATE]
+    _, codec, r = min(
+        (_scored(codec, x, MORE_ROUNDS, free_pulse=True) for codec in rivals), key=lambda fit: fit.nats
+    )
     return [codec] if setup.insist or r.eye_error().quantile(0.25) < OPEN_EYE else "its eye is closed"
+
+
+def _scored(codec: FskCodec, x: Tensor, rounds: int, free_pulse: bool) -> Fit:
+    codec, r = refine(codec, x, rounds, free_pulse)
+    return Fit(float(r.nats().mean()) + codec.parameters * math.log(x.numel()) / (2 * x.numel()), codec, r)
 
 
 def _screen(x: Tensor, offers: Sequence[float], insist: bool) -> Screening | str:

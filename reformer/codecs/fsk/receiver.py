@@ -132,12 +132,13 @@ class Reception:
         """How the phase changes with timing."""
         return ((self.radians(delay=NUDGE) - self.radians(delay=-NUDGE)) / (2 * NUDGE)).float()
 
-    def quick_part(self, columns: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """Changes of phase (N, C, L) and the residual's phase (N, L), less what the carrier explains."""
-        phases = torch.stack([(c - c.mean(1, keepdim=True)).float() for c in columns], 1)
+    def whitened(self, columns: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Changes of phase (N, C, L) and the unexplained phase (N, L), weighed for least squares."""
+        unexplained = self.wander + (self.residual * self.signal.conj()).imag.clamp(-1, 1)
+        phases = torch.stack([(c - c.mean(1, keepdim=True)).float() for c in (*columns, unexplained)], 1)
         phases = phases - self.time * (phases @ self.time / self.time.square().sum())[..., None]
-        residual = (self.residual * self.signal.conj()).imag.clamp(-1, 1)
-        return phases - self.phases.followed(phases, self.step), residual
+        phases = self.phases.whitened(phases, self.step)
+        return phases[:, :-1], phases[:, -1]
 
     def phase_variance(self) -> Tensor:
         """(N,): of white noise in each sample's phase, that would disturb the symbols as much as the real."""
@@ -148,7 +149,7 @@ class Reception:
 
     def _improve_timing(self) -> None:
         modem, slope, channel = self.modem, self.slope(), self.channel
-        columns, residual = self.quick_part([slope, self.time * slope * modem.clock_error, self.radians()])
+        columns, residual = self.whitened([slope, self.time * slope * modem.clock_error, self.radians()])
         ridge = self.phase_variance()[:, None] / torch.tensor([TIMING_SIZE, TIMING_SIZE, SCALE_SIZE]).square()
         found = regress(columns, residual, ridge, F.pad(1 - self.scale[:, None], (2, 0)))
         delay, slip, wider = found.clamp(-MOST_TIMING_STEP, MOST_TIMING_STEP).T

@@ -10,7 +10,7 @@ from torch import Tensor
 from reformer.codecs.fsk.modem import ECHO_REACH, Modem
 from reformer.codecs.fsk.receiver import Reception
 from reformer.codecs.symbols.residual import NEGLIGIBLE, is_significant
-from reformer.dsp.pulses import MAX_PERIOD, MIN_PERIOD, NUDGE, TAPS
+from reformer.dsp.pulses import MAX_PERIOD, MIN_PERIOD, MOST_EMPHASIS, NUDGE, TAPS
 from reformer.dsp.statistics import regress
 from reformer.dsp.symbol_rate import snap
 
@@ -18,6 +18,7 @@ M = TypeVar("M", bound=Modem)
 
 OPEN_EYE = 0.42  # half steps of error, below which few decisions are wrong
 MOST_STEP = 0.25  # of the deviation's logarithm, the pulse's width, and the slip in symbols
+EMPHASIS_UNIT = 4  # a step of 1 then moves the response at half the symbol rate as one of the deviation does
 TAP_SIZE = 0.02  # the prior deviation of a tap of the pulse
 LEAST_SLIP = 0.01  # symbols over a window: a period this near a whole number is that number
 PRIOR_SYMBOLS = 50  # of each level: a few windows must not skew how often the levels are sent
@@ -49,17 +50,18 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
     """One Gauss-Newton step on the deviation, the period, the pulse's width and, if they pay, its taps."""
     modem, pulse, length = r.modem, r.modem.pulse, r.length
     phase, slope = r.radians(), r.slope()
+    reshaped = (pulse.widened(NUDGE), replace(pulse, emphasis=pulse.emphasis + NUDGE * EMPHASIS_UNIT))
     columns = [
         slope,
         phase,
         r.time * slope,
-        (r.radians(replace(modem, pulse=pulse.widened(NUDGE))) - phase) / NUDGE,
+        *((r.radians(replace(modem, pulse=p)) - phase) / NUDGE for p in reshaped),
     ]
     plain = len(columns) - 1
     if free_pulse:
         each = pulse.through_each_tap(r.values, r.channel.timing, length).real.cumsum(2)[..., r.interior]
         columns += list((2 * math.pi * modem.deviation * each).unbind(1))
-    basis, residual = (values[sure] for values in r.quick_part(columns))
+    basis, residual = (values[sure] for values in r.whitened(columns))
     # Each window has its own timing, which is projected out of the rest.
     timing, basis = basis[:, :1], torch.cat([basis[:, 1:], residual[:, None]], 1)
     basis = basis - timing * (basis @ timing.mT) / (timing @ timing.mT + 1e-9)
@@ -78,7 +80,7 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
         pays = left - less > TAPS / 2 * math.log(basis.shape[1]) and change.square().sum() > NEGLIGIBLE
         if pays or taps is not None:
             found, taps = freer, change.to(torch.complex64) + (0 if taps is None else taps)
-    scale, slip, widening = found[:plain].clamp(-MOST_STEP, MOST_STEP).tolist()
+    scale, slip, widening, lift = found[:plain].clamp(-MOST_STEP, MOST_STEP).tolist()
 
     old, clocks = pulse.exact_period(length), r.channel.clock[sure]
     error = float(
@@ -86,6 +88,9 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
     )
     period = min(max(old / (1 + float(clocks.mean()) - slip * old / length), MIN_PERIOD), MAX_PERIOD)
     new = replace(pulse.widened(widening), period=snap(period, length, 4 * error + LEAST_SLIP), taps=taps)
+    new = replace(
+        new, emphasis=max(-MOST_EMPHASIS, min(pulse.emphasis + lift * EMPHASIS_UNIT, MOST_EMPHASIS))
+    )
     r.values = torch.nn.functional.pad(r.values, (0, new.count(length) - pulse.count(length)))
     usual = float(r.scale[sure].mean())
     r.rescale(r.scale / usual)
@@ -100,7 +105,7 @@ def _choose_impairments(r: Reception, sure: Tensor) -> None:
     modem, unit = r.modem, (r.channel.noise / len(r.time))[sure]
     echoes = is_significant(r.explained(False)[1][sure], r.explained(True)[1][sure], unit, 4 * ECHO_REACH)
     slope = r.slope()
-    columns, residual = (values[sure] for values in r.quick_part([slope, r.time * slope]))
+    columns, residual = (values[sure] for values in r.whitened([slope, r.time * slope]))
     slips = regress(columns, residual, unit[:, None])[:, 1:]
     gains = (slips * columns[:, 1]).square().mean(1)
     in_band = r.phase_variance()[sure] / len(r.time)

@@ -45,7 +45,10 @@ class LinearCodec(Modem):
 
     @property
     def modulator(self) -> Hashable:
-        return self.kind, round(20 * math.log(self.pulse.period))  # taps are spaced by the period
+        """Taps are spaced by the period, and added to the pulse."""
+        pulse = self.pulse
+        shape = (pulse.square, pulse.raised, round(4 * pulse.rolloff)) if pulse.taps is None else id(pulse)
+        return self.kind, round(20 * math.log(pulse.period)), shape
 
     @property
     def parameters(self) -> int:

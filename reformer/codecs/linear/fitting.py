@@ -18,7 +18,7 @@ from reformer.codecs.selection import select
 from reformer.codecs.symbols.constellation import GRIDS, SQUARES, fit_constellation
 from reformer.dsp.carrier import find_carriers
 from reformer.dsp.phasors import normalised, power
-from reformer.dsp.pulses import Pulse
+from reformer.dsp.pulses import TAPS, Pulse
 from reformer.dsp.spectrum import is_clear
 
 TRIAL_SYMBOLS = 3000  # that a constellation of any shape is fitted on
@@ -34,6 +34,7 @@ TIGHT = 1 / 40  # of the squared distance between codes: a variance at which no 
 MOST_EXCESS = 0.5  # of the symbols' power: with more, not even BPSK's points stand apart
 SLACK = 0.1  # nats a symbol by which two sound constellations can differ on a window
 FAIR_EVIDENCE = 0.5  # of the best regular constellation's
+PLAIN_BONUS = 0.15  # of its evidence, by which a front end for multipath must beat a plain one
 MINOR_EVIDENCE = 0.2  # of the best pulse's: a pulse with less is not refined
 
 
@@ -57,7 +58,7 @@ def fit(x: Tensor, setup: Setup) -> list[LinearCodec] | str:
         return "its symbols are Gaussian"
     # Evidence compares only under one pulse, so each pulse's best front end goes on.
     best: dict[tuple[Pulse, bool], list[Trial]] = {}
-    for trials in sorted(contests, key=_worth):
+    for trials in sorted(contests, key=_preference):
         best[trials[0].codec.pulse, trials[0].codec.offset] = trials
     least = MINOR_EVIDENCE * max(map(_worth, contests))
     found = [
@@ -79,6 +80,11 @@ def _is_tight(codec: LinearCodec, channel: Channel) -> bool:
     """In most of its windows. The residual's power counts in full, since it may all lie in the band."""
     book, noise = codec.constellation, channel.noise.median()
     return bool(noise / min(codec.pulse.period, 2) + book.excess_variance < TIGHT * book.least_gap)
+
+
+def _preference(trials: list[Trial]) -> float:
+    """A front end with no taps gets them later, should its decisions show multipath."""
+    return _worth(trials) + PLAIN_BONUS * abs(_worth(trials)) * (trials[0].codec.multipath_terms < TAPS)
 
 
 def _worth(trials: list[Trial]) -> float:

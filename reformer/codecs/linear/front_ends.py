@@ -116,7 +116,7 @@ def _off_centre(z: Tensor, search_range: float) -> float:
 
 
 def _receivers(codec: LinearCodec, x: Tensor) -> list[LinearCodec]:
-    """`codec` as it is or, where the symbols run together, with and without a blind equaliser."""
+    """`codec` as it is and, if symbols may run together, for multipath with and without an equaliser."""
     (count, length), pulse = x.shape, codec.pulse
     if codec.is_exact(length):
         codec = replace(codec, multipath_terms=SHORT_ECHOES)
@@ -137,5 +137,5 @@ def _receivers(codec: LinearCodec, x: Tensor) -> list[LinearCodec]:
         return [codec]
     centre, _, spread = carrier_spread(x)
     roams = spread > FADING_SHIFT / pulse.period
-    codec = replace(codec, centre=None if roams else centre, search_range=0.5, multipath_terms=TAPS)
-    return [codec, replace(codec, equalises=True)]
+    echoed = replace(codec, centre=None if roams else centre, search_range=0.5, multipath_terms=TAPS)
+    return [codec, echoed, replace(echoed, equalises=True)]

@@ -251,5 +251,13 @@ CONSTELLATION = Layout(
     {"codes": Tensor, "weights": Tensor, "order": int, "excess_variance": float, "regular": bool},
 )
 PULSE = Layout(
-    Pulse, {"period": float, "rolloff": float, "square": bool, "taps": Tensor | None, "raised": bool}
+    Pulse,
+    {
+        "period": float,
+        "rolloff": float,
+        "square": bool,
+        "taps": Tensor | None,
+        "raised": bool,
+        "emphasis": float,
+    },
 )
