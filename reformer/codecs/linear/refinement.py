@@ -21,7 +21,9 @@ M = TypeVar("M", bound=Modem)
 
 AMPLE_SYMBOLS = 600  # with fewer, those at the windows' edges are used too
 LEAST_SLIP = 0.005  # symbols over a window: a period this near a whole number is that number
-RESCUE_WINDOWS = 8  # enough to say where most carriers are
+RESCUE_WINDOWS = 6  # enough to say where most carriers are
+HALVES = 4  # times the span of the closest half of the carriers, within which the others should lie
+CHANCE_LOCK, CHANCE_NATS = 0.15, 10  # nats a symbol and a window, by which a chance lock can beat a true one
 
 
 def refine(modem: M, x: Tensor, least_variances: tuple[float, ...], seed: int) -> tuple[M, Channel]:
@@ -37,20 +39,24 @@ def refine(modem: M, x: Tensor, least_variances: tuple[float, ...], seed: int) -
             _choose_impairments(r, sure)
             r.track(2)
         _refit_constellation(r, sure, least_variance)
-        if i == 0 and (narrow := _narrowed(r.modem, r.channel, x.shape[1])):
-            wide, r = r.modem, Reception(narrow, x, seed)
-            r.modem = wide
+        if i == 0:
+            r = _rescued(r)
     return r.modem, r.channel  # type: ignore[return-value]
 
 
-def _narrowed(modem: Modem, channel: Channel, length: int) -> Modem | None:
-    """Knowing where most carriers are rescues the weak ones. None if there is none to rescue."""
-    if not modem.locks or modem.centre is None or len(channel) < RESCUE_WINDOWS:
-        return None
-    middle = channel.frequency.median()
-    near = 5 * float((channel.frequency - middle).abs().median()) + 0.5 / length
-    far = (channel.frequency - middle).abs().max() > near
-    return replace(modem, centre=float(middle), search_range=near) if far else None
+def _rescued(r: Reception) -> Reception:
+    """With carriers sought only near where most are, if that suits the others as well: theirs were chance."""
+    modem, count = r.modem, len(r.x)
+    if not modem.locks or modem.centre is None or count < RESCUE_WINDOWS:
+        return r
+    halves = r.channel.frequency.sort().values.unfold(0, count // 2, 1)
+    half = halves[(halves[:, -1] - halves[:, 0]).argmin()]  # the closest half of the carriers
+    middle, near = float(half.mean()), HALVES * float(half[-1] - half[0]) + 0.5 / r.length
+    if near > modem.search_range / 2 or (r.channel.frequency - middle).abs().max() < near:
+        return r
+    narrow = Reception(replace(modem, centre=middle, search_range=near), r.x, r.seed).track()
+    losses = (narrow.nats() - r.nats()) * r.length
+    return narrow if losses.max() < CHANCE_LOCK * r.length / modem.pulse.period + CHANCE_NATS else r
 
 
 def _reshape(r: Reception, sure: Tensor) -> None:
