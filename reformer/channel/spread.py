@@ -20,6 +20,10 @@ SAMPLES = 512  # of the channel, kept for each class
 KS_LIMIT = 1.73  # Kolmogorov and Smirnov's statistic at the 0.5% level
 KS_NOISE = 1.25  # and at the 10% level: noise often does differ by class, and decides a fake's spectrum
 NOISE_REACH = 5  # over the count of windows: the logarithm of how far their noise may fall short of its range
+RANGE_REACH, MOSTLY = (
+    4,
+    0.75,
+)  # mean gaps between values, beyond their range; and the share that must be within
 TIMING_STEPS = 16  # in a symbol: timings that differ by less are the same
 BLENDED_PATHS = 10  # with this many windows, half of a fake's multipath is new
 # Impairments of any signal, and those that mean the same only under the same modulator.
@@ -57,6 +61,9 @@ def spread(
             if name == "noise":  # the noisiest decide the mean spectrum, so none far beyond the class's own
                 reach = math.exp(NOISE_REACH / len(mine))
                 values = values[(values >= mine.min() / reach) & (values <= mine.max() * reach)]
+            elif name == "frequency":  # one stray carrier of another class would be a ghost in this one
+                reach = (mine.max() - mine.min()) * RANGE_REACH / max(len(mine) - 1, 1)
+                values = values[(values >= mine.min() - reach) & (values <= mine.max() + reach)]
             change[name] = _smoothed(name, drawn(values), values, generator)
             if name == "frequency":
                 jitter[name] = typical_gap(values)
@@ -91,12 +98,26 @@ def _blended(drawn: Tensor, paths: Tensor, generator: torch.Generator) -> Tensor
 
 
 def _alike_in(name: str, samples: list[Tensor]) -> Tensor:
-    if name == "noise":
+    if name == "noise":  # its few windows may show a sliver of a wide range, so their spread says nothing
         return _alike(samples, KS_NOISE)
     if name == "multipath":
         early, late = zip(*(power(taps).tensor_split(2, 1) for taps in samples), strict=True)
         return _alike([taps.sum(1) for taps in early]) & _alike([taps.sum(1) for taps in late])
-    return _alike([(values * TIMING_STEPS).round() for values in samples] if name == "timing" else samples)
+    samples = [(values * TIMING_STEPS).round() for values in samples] if name == "timing" else samples
+    return _alike(samples) & _as_wide(samples)
+
+
+def _as_wide(samples: list[Tensor]) -> Tensor:
+    """(C, C) mask of the pairs of which each lies mostly within the other's range, allowing for its size.
+
+    Kolmogorov and Smirnov's test is blind to a narrow sample in the middle of a wide one.
+    """
+    low, high = (torch.stack(ends) for ends in zip(*(values.aminmax() for values in samples), strict=True))
+    margin = (high - low) * RANGE_REACH / torch.tensor([max(len(values) - 1, 1) for values in samples])
+    inside = torch.stack(
+        [((v[:, None] >= low - margin) & (v[:, None] <= high + margin)).float().mean(0) for v in samples]
+    )
+    return (inside >= MOSTLY) & (inside.T >= MOSTLY)
 
 
 def _alike(samples: list[Tensor], most: float = KS_LIMIT) -> Tensor:

@@ -98,6 +98,18 @@ def test_weak_and_strong_captures_keep_their_shares_and_their_floor():
     assert decibels([floors[strong].mean(), floors[~strong].mean()]) == pytest.approx(-40, abs=1)
 
 
+@pytest.mark.parametrize(
+    "wide", [np.linspace(-0.2, 0.2, 10), np.tile([-0.25, 0.25], 5)], ids=["spread", "two"]
+)
+def test_a_class_on_one_carrier_borrows_none_from_a_class_around_it(wide):
+    carriers = np.r_[np.full(10, 0.01), wide]
+    x = on_air(linear(QPSK, 20, 8, 512), 25) * np.exp(2j * np.pi * carriers[:, None] * np.arange(512))
+    fakes = sample_signals(trained(Signals(x, np.repeat([0, 1], 10))), 100, seed=0).iq
+    found = np.angle((fakes[:, 1:] * fakes[:, :-1].conj()).sum(1)).reshape(2, -1) / (2 * np.pi)
+    assert abs(found[0] - 0.01).max() < 0.015
+    assert found[1].std() == pytest.approx(wide.std(), rel=0.15)
+
+
 def test_a_real_valued_tone_keeps_its_spectrum():
     rng = np.random.default_rng(0)
     x = np.cos(2 * np.pi * (0.11 * np.arange(1024) + rng.random((30, 1)))) + 0.01 * rng.normal(
