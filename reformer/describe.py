@@ -45,12 +45,21 @@ def describe_class(model: Model, label: int) -> str:
     name, parts = model.classes[label], [model.tokenizer.parts[i] for i in model.tokenizer.of_class(label)]
     quality = model.quality[name]
     windows = f"{quality.windows} window{'s' * (quality.windows > 1)}; " * bool(quality.windows)
-    found = " + ".join(f"{part.share:.0%} " * (len(parts) > 1) + _part(part) for part in parts)
+    found = (
+        " + ".join(f"{part.share:.0%} {_part(part, True)}" for part in parts)
+        if parts[1:]
+        else _part(parts[0], False)
+    )
     limit = f"; snr_db up to {max(p.cleanest_db for p in parts)}" * model.tokenizer.keeps_channel_apart
     verdict = quality.verdict.capitalize() + ("" if quality.verdict == "good" else f": {quality.reason}")
     fixed = " Its captures share fixed content, which anyone with the model can read." * quality.fixed_content
     return f"{name!r}: {windows}{found}{limit}. {verdict.rstrip('.')}.{fixed}"
 
 
-def _part(part: Part) -> str:
-    return f"{part.codec.kind} ({part.codec.describe()}{', clipped' * part.receiver.clips})"
+def _part(part: Part, with_level: bool) -> str:
+    samples = part.pool.samples
+    if not (level := float((samples.gain * (1 + samples.noise).sqrt()).median())):
+        return "zeros"
+    clipped = part.receiver.clips and level > part.receiver.high / 4  # 12 dB down, hardly a peak gets there
+    notes = ", clipped" * clipped + f", level {level:.2g}" * with_level
+    return f"{part.codec.kind} ({part.codec.describe()}{notes})"

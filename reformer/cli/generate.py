@@ -22,7 +22,7 @@ def train(
     preset: Annotated[str | None, typer.Option(help="default, paper-nano or paper-monai.")] = None,
     codec: Annotated[
         list[str] | None,
-        typer.Option(metavar="[CLASS=]KIND", help="auto, linear, fsk, ofdm or waveform; may be repeated."),
+        names_option("auto, linear, fsk, ofdm or waveform: one for all, or each as CLASS=KIND."),
     ] = None,
     seed: int = 0,
     steps: Steps = None,

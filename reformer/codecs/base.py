@@ -51,7 +51,7 @@ class Setup:
     generator: torch.Generator
     stochastic: bool = True  # draw tokens from their posterior, rather than take the likeliest
     rounds: int | None = None  # a bound on the rounds of a fit that grows
-    effort: float = 1.0  # up to 1: the share of the usual samples to fit on
+    effort: float = 1.0  # up to 1: the share of the usual samples to fit on; 0 for a fit that is only scored
     offers: Sequence[float] = ()  # symbol periods, in samples, that the set's classes show
     insist: bool = False  # the user chose this codec, so a doubtful fit is better than none
 

@@ -6,16 +6,18 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from reformer.channel.measure import levels
 from reformer.channel.pool import Pool
 from reformer.channel.prompt import Prompt
 from reformer.channel.receiver import Receiver
 from reformer.codecs.base import Codec, Encoded
 from reformer.codecs.kinds import LEAST_STEPS
-from reformer.dsp.phasors import power
+from reformer.dsp.phasors import derotate, power
 from reformer.dsp.spectrum import CLEANEST, are_shares, filtered, noise_ratio, shaped
 from reformer_kernels.random import complex_normal, derive
 
 SAMPLES_AT_ONCE = 1 << 17
+UNLOCKED = 2  # times its noise floor: a prefix that leaves more, and more than any window did, has not locked
 NOISE_SLACK = 1.2  # how far a waveform's own noise may exceed what was asked: 0.8 dB
 _DETAIL, _NOISE, _OSCILLATOR = 1, 2, 3  # streams of a fake's key
 
@@ -54,7 +56,23 @@ class Part:
         return encoded._replace(channel=replace(encoded.channel, gain=encoded.channel.gain * self.scale))
 
     def encode_prefix(self, iq: Tensor, seed: int) -> Encoded:
-        return self.codec.encode_prefix(self.receiver.undo(iq), seed, self.least_noise)
+        x = self.receiver.undo(iq)
+        encoded = self.codec.encode_prefix(x, seed, self.least_noise)
+        return self._relocked(x, encoded, seed) if self.codec.traits.symbols else encoded
+
+    def _relocked(self, x: Tensor, encoded: Encoded, seed: int) -> Encoded:
+        """A short prefix, or one on a new carrier, may not lock. What it leaves must not become noise."""
+        rough, usual = levels(x, None), self.pool.samples
+        most = torch.maximum(UNLOCKED * rough.noise, usual.noise.max()) + CLEANEST
+        if (lost := encoded.channel.noise > most).any():
+            shift = rough.frequency - usual.frequency.median()
+            moved = self.codec.encode_prefix(derotate(x, shift), seed, self.least_noise)
+            moved = moved._replace(channel=moved.channel.plus(frequency=shift))
+            keep = ~lost | (encoded.channel.noise < moved.channel.noise.clamp(max=most * UNLOCKED))
+            encoded = Encoded.cat([encoded, moved]).rows(torch.arange(len(x)) + len(x) * ~keep)
+        channel, lost = encoded.channel, encoded.channel.noise > most
+        gain, noise = channel.gain.where(~lost, rough.gain), channel.noise.where(~lost, rough.noise)
+        return encoded._replace(channel=replace(channel, gain=gain, noise=noise))
 
     def draw(self, tokens: Tensor, keys: Tensor, prompt: Prompt) -> Encoded:
         """Tokens (N, T) with a channel for each, from its random key."""

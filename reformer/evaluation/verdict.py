@@ -42,12 +42,15 @@ class _Loss(NamedTuple):
 
 
 _CLEANER, _MORE = "longer or cleaner windows", "more windows, or naming the codec"
+_WHOLE = "cleaner windows that lie wholly inside the bursts"
 _LOSSES = {  # by kind, the most telling first
-    "eye": _Loss("the FSK eye differs", _CLEANER, "fsk"),
+    "eye": _Loss("the FSK eye differs", _WHOLE, "fsk"),
     "constellation": _Loss("the constellation differs", _CLEANER, "linear"),
-    "subcarriers": _Loss("the subcarriers differ", _CLEANER, "ofdm"),
+    "subcarriers": _Loss("the subcarriers differ", _WHOLE, "ofdm"),
     "pulse widths": _Loss("pulses and gaps differ", "windows that hold several whole pulses"),
-    "symbol clock": _Loss("the symbol clock differs", "a class for each symbol rate, or naming the codec"),
+    "symbol clock": _Loss(
+        "a symbol clock or another rhythm differs", "more windows, or a class for each rate"
+    ),
     "level": _Loss("the level differs", "a class for idle air and for each gain setting"),
     "modulation": _Loss("the modulation differs", _MORE),
     "envelope": _Loss("the envelope differs", _MORE),

@@ -1,5 +1,6 @@
 """`FakeDataset`: endless fresh fakes for a PyTorch training loop."""
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from reformer.sampling.batch import numbers_within_class
 from reformer.sampling.sampler import Sampler
 
 MAX_WORKERS = 1024
+log = logging.getLogger(__name__)
 
 
 class FakeDataset(IterableDataset[tuple[Any, int]]):
@@ -24,7 +26,7 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
     Every worker, rank and new iteration has its own stream, and a seed repeats them all.
 
     real: windows to mix in, drawn at random; `real_share` of all items are these. They also stand in for the
-        fakes of a poor class, which would teach their faults, unless `real_share` is 0.
+        fakes of a poor class, which would teach their faults, unless `real_share` is 0 or there is a prompt.
     classes: those to make fakes of; by default all.
     transform: a function of the window, or a TorchSig transform, which gets it as a TorchSig signal.
     Other options are those of `sample_batch`. Fakes are made on the CPU unless `device` says otherwise.
@@ -55,12 +57,14 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
         self.model, self.real, self.transform = model, real, transform
         self.real_share = real_share
         self.stand_ins: dict[int, np.ndarray] = {}  # a poor class -> its rows of `real`
-        if self.real_labels is not None and real_share:
+        if self.real_labels is not None and real_share and not sampler.prompt:
             rows = {
                 label: np.flatnonzero(self.real_labels == label)
                 for label in model.labels(model.poor).tolist()
             }
             self.stand_ins = {label: own for label, own in rows.items() if len(own)}
+        if replaced := [model.classes[label] for label in self.stand_ins if label in self.labels]:
+            log.info("Real windows stand in for the fakes of %s", ", ".join(map(repr, replaced)))
         self.seed, self.rank = seed_or_random(seed), ranks.rank()
         # Workers get copies of this object, so they count their iterations in memory that all share.
         self.iterations = torch.zeros(1 + MAX_WORKERS, dtype=torch.long).share_memory_()

@@ -22,7 +22,9 @@ def with_rehearsal(model: Model, data: Signals, device: torch.device) -> Signals
         else []
     )
     order = Signals(data.iq[:1], [0], model.classes, sample_rate=model.sample_rate)
-    return Signals.concatenate([order, data, *fakes])[1:]
+    joined = Signals.concatenate([order, data, *fakes])[1:]
+    joined.sample_rate = model.sample_rate or data.sample_rate
+    return joined
 
 
 @torch.no_grad()

@@ -195,6 +195,8 @@ def test_a_data_set_with_real_windows_uses_them_in_place_of_poor_fakes(forced):
     ]
     assert all(real[0]) and np.mean(real[1]) == pytest.approx(0.25, abs=0.07)
     assert len(real[0]) == pytest.approx(300, rel=0.1)
+    prompted = islice(reformer.FakeDataset(model, data, 0.25, seed=0, snr_db=0), 300)
+    assert np.mean([x.numpy().tobytes() in known for x, _ in prompted]) == pytest.approx(0.25, abs=0.08)
 
 
 def test_train_prints_a_line_a_class(forced, capsys):

@@ -98,6 +98,16 @@ def test_errors_are_one_line_and_lose_nothing(run, short_set, tmp_path, monkeypa
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_codecs_by_class_and_for_all(run, short_set):
+    short_set.save("data.npz")
+    assert run("train", "data.npz", "-o", "m", "--steps", 2, "--codec", "waveform,2fsk=fsk")[0] == 0
+    assert {name: each.codec for name, each in reformer.load("m").quality.items()} == {
+        "bpsk": "waveform",
+        "2fsk": "fsk",
+    }
+    assert "'2fsk': 12 windows; fsk (2 levels" in run("info", "m")[1]
+
+
 def test_info_and_demo(run, tmp_path):
     assert "using " in run("info")[1]
     assert run("demo", "--steps", 1)[0] == 0

@@ -81,6 +81,17 @@ def test_offset_and_rotated_modulations(points, style):
     assert radio.decibels(radio.power(back - x)[:, 64:-64].mean()) < -18.5
 
 
+@pytest.mark.parametrize("given", [64, 256])
+def test_a_short_prefix_on_a_new_carrier_keeps_that_carrier_and_its_noise(given):
+    model = fitted(on_air(fsk(4, 0.8, 6, 13.7), 25))[0]
+    prefix = on_air(fsk(4, 0.8, 12, 13.7, given, seed=1), 25) * np.exp(2j * np.pi * 0.15 * np.arange(given))
+    added = as_complex(sample_batch(model, 0, prefix=prefix, length=given + 1024, seed=0))[:, given:]
+    assert np.angle((added[:, 1:] * added[:, :-1].conj()).sum(1)) / (2 * np.pi) == pytest.approx(
+        0.15, abs=0.07
+    )
+    assert radio.decibels(radio.spectra(added)[:, :16].mean(1)) == pytest.approx(-25, abs=4)
+
+
 def test_a_constellation_that_no_table_has():
     star = np.concatenate([QPSK[0] ** np.arange(8), 2.2 * QPSK[0] ** (np.arange(8) + 0.5)])[::2]
     model, part, _ = fitted(on_air(linear(star, 8, 4), 25))

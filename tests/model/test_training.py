@@ -217,7 +217,8 @@ def test_bad_arguments_name_their_cause(short_set, options, cause):
 def test_fine_tuning_adds_a_class_and_keeps_the_old_ones(default_model, nano_model):
     before = sample_batch(default_model, [0, 1, 2], seed=0)
     model = train(make_dataset(["8psk"], 10, window=512, seed=0, snr_db=30), init=default_model, steps=20)
-    assert model.classes == [*default_model.classes, "8psk"]
+    assert (model.classes, model.sample_rate) == ([*default_model.classes, "8psk"], 1e6)
+    assert model.quality["2fsk"] == default_model.quality["2fsk"] and model.quality["8psk"].windows == 10
     assert sample_batch(default_model, [0, 1, 2], seed=0).equal(before)
     fakes = sample_signals(model, 10, seed=0)
     assert np.median(evm_db(fakes.iq[:10], points_of("16qam"))) < -22

@@ -15,7 +15,8 @@ from reformer.codecs.linear.codec import LinearCodec
 from reformer.codecs.linear.front_ends import front_ends
 from reformer.codecs.linear.refinement import refine
 from reformer.codecs.selection import select
-from reformer.codecs.symbols.constellation import GRIDS, SQUARES, fit_constellation
+from reformer.codecs.symbols.free_constellation import fit_constellation
+from reformer.codecs.symbols.grids import GRIDS, SQUARES
 from reformer.dsp.carrier import find_carriers
 from reformer.dsp.phasors import normalised, power
 from reformer.dsp.pulses import TAPS, Pulse

@@ -13,7 +13,7 @@ from reformer.codecs.linear.acquisition import acquire
 from reformer.codecs.linear.codec import LinearCodec
 from reformer.codecs.linear.modem import FEW_SYMBOLS, SHORT_ECHOES
 from reformer.codecs.linear.short_windows import MODEL_ERROR, polish
-from reformer.codecs.symbols.constellation import UNKNOWN
+from reformer.codecs.symbols.grids import UNKNOWN
 from reformer.dsp.carrier import find_carriers
 from reformer.dsp.equalisers import CARRIER_LINE, neighbour_correlation
 from reformer.dsp.phasors import power

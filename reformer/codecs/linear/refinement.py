@@ -10,7 +10,7 @@ from torch import Tensor
 from reformer.channel.state import Channel
 from reformer.codecs.linear.modem import SHORT_ECHOES, Modem
 from reformer.codecs.linear.receiver import BENT, MOST_TIMING_STEP, USUAL, Reception
-from reformer.codecs.symbols.constellation import fit_constellation
+from reformer.codecs.symbols.free_constellation import fit_constellation
 from reformer.codecs.symbols.residual import DEVIATIONS, NEGLIGIBLE, is_significant, locked, weighted_step
 from reformer.dsp.phasors import phasor, power
 from reformer.dsp.pulses import MAX_PERIOD, MIN_PERIOD, NUDGE, TAPS

@@ -6,7 +6,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from reformer.codecs.symbols.constellation import grid
+from reformer.codecs.symbols.grids import grid
 from reformer.dsp.phasors import power
 
 # By name, the order of rotational symmetry. Coarse ones come first, and every size is a power of two.
