@@ -42,7 +42,7 @@ def fit_codecs(
     todo = [label for label, name in enumerate(data.classes) if name in wanted]
     done = run.stages.setdefault("tokenizer", {})
     effort = min(1, FULL_EFFORT_CLASSES / len(todo), (run.minutes or math.inf) / FULL_EFFORT_MINUTES)
-    sounding = data.iq.any(1)
+    sounding = np.asarray(data.iq.any(1))
 
     def windows(label: int, most: int) -> Tensor:
         rows = np.flatnonzero(sounding & (data.labels == label))
