@@ -35,6 +35,7 @@ ARMS = ("real only", "classic", "fakes", "both")
 TEST_SHARE = 0.3
 VALIDATION_SHARE = 0.25
 REAL_SHARE = 0.25
+FAKES_WORTH = 50  # real windows a class: any number of fakes adds about as much as these would
 LEAKY = 0.05  # share of near copies among test windows; the search takes about 1% for one by mistake
 FAKES = 1000  # a class
 
@@ -159,13 +160,14 @@ def train_arm(
     seed: int = 0,
     real_share: float = REAL_SHARE,
 ) -> Classifier:
-    """One arm. Beside fakes, real windows fill `real_share` of a batch, or their share by count if larger."""
+    """One arm. Beside fakes, real windows fill `real_share` of a batch, or more if they are many."""
     if not 0 <= real_share <= 1:
         raise ValueError(f"real_share must be between 0 and 1, not {real_share}")
     weights = None
     if fakes is not None:
         fakes = comparable(fakes, train, "fakes")
-        share = max(real_share, len(train) / (len(train) + len(fakes)))
+        worth = min(len(fakes), FAKES_WORTH * len(train.classes))
+        share = max(real_share, len(train) / (len(train) + worth))
         weights = np.r_[share * balance(train.labels), (1 - share) * balance(fakes.labels)]
         train = Signals.concatenate([Signals(part.iq, part.labels, part.classes) for part in (train, fakes)])
     return fit(train, classifier, steps=steps, seed=seed, augmentations=augmentations, weights=weights)

@@ -18,7 +18,8 @@ from reformer.dsp.prediction import gaussian_nats
 from reformer.dsp.pulses import MOST_CLOCK_ERROR, NUDGE, TAPS
 from reformer.dsp.statistics import regress
 
-ROUNDS = {0: 3, SHORT_ECHOES: 3, TAPS: 9}  # by the terms of the multipath
+# Many taps, or a dense constellation under a wandering carrier, take more rounds to settle.
+FEW_ROUNDS, MANY_ROUNDS, DENSE = 3, 9, 16
 BLOCK_SYMBOLS = 4  # over which the phase is averaged before it is followed
 MOST_TIMING_STEP = 0.2  # symbols: beyond this the linearisation fails
 MOST_COMPRESSION = 1.0  # the amplifier then saturates at the signal's mean power
@@ -47,7 +48,9 @@ class Reception:
         self.decide()
 
     def track(self, rounds: int | None = None) -> "Reception":
-        for _ in range(rounds or ROUNDS[self.modem.multipath_terms]):
+        modem = self.modem
+        slow = modem.multipath_terms == TAPS or (modem.phase_noise and len(modem.constellation.codes) > DENSE)
+        for _ in range(rounds or (MANY_ROUNDS if slow else FEW_ROUNDS)):
             self._follow_phase()
             self._improve()
             self.estimate()

@@ -20,6 +20,7 @@ LEAST_GAIN = 0.05  # of a window's rms: a signal that is weaker cannot be follow
 NEGLIGIBLE = 1e-4  # of the signal's power: an impairment that explains less is left out
 DEVIATIONS = 3  # by which an impairment must explain more than chance
 MODEL_ERROR = 1e-3  # of a window's power, that even a locked receiver may leave
+ONE_DEVIATION_BELOW = 0.16  # the quantile of a Gaussian
 LOST = 2  # times the usual residual: a window that leaves more has not locked
 COLOUR_BANDS = 32  # in which noise is tested for whiteness
 WHITE_RIPPLE = 0.01  # the variance of a log-spectrum, beyond chance, that still counts as white
@@ -50,8 +51,11 @@ def rescaled(channel: Channel, factor: Tensor, noise: Tensor, x: Tensor) -> Chan
 
 def locked(x: Tensor, channel: Channel) -> Tensor:
     """Mask of the windows that are clear, and of which the receiver has left no more than of most."""
-    left = _unexplained(x, channel)
-    found = left <= LOST * max(0.75 * float(left.median()), 1)
+    left = _unexplained(x, channel).clamp(min=1e-12).log()
+    excess = left - left.median()
+    # Failures lie above the median, so the scatter is read below it. A few windows understate it.
+    scatter = 1 / (2 * len(x)) - excess.quantile(ONE_DEVIATION_BELOW)
+    found = (excess <= DEVIATIONS * scatter) & (left <= math.log(LOST) + left.median().clamp(min=0))
     clear = found & is_clear(x)
     return clear if clear.any() else found
 
