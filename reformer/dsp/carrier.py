@@ -99,7 +99,8 @@ def offset_carrier(y: Tensor, period: float, search_range: float) -> tuple[Tenso
     clock = phasor(torch.arange(y.shape[1]) / period)
     weights = power(y) * torch.stack([clock.conj(), clock])[:, None]
     (upper, lower), offsets = lines(y, weights, 2, search_range)
-    frequency = strongest((power(upper) + power(lower)).sqrt().to(torch.complex64), offsets, 2)[0]
+    # Both lines must be there: between them, the data's own spectrum can stand higher than one.
+    frequency = strongest((upper * lower).abs().sqrt().to(torch.complex64), offsets, 2)[0]
     steady = y.square() * phasor(-2 * frequency[:, None] * torch.arange(y.shape[1]))
     upper, lower = (steady * clock.conj()).sum(1), (steady * clock).sum(1)
     timing = phase_of(lower * upper.conj()) / 2

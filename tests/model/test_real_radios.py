@@ -1,16 +1,22 @@
 """FSK, offset and rotated modulations, short windows, and the impairments of real transmitters."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import signal
 
 import reformer
 from reformer import sample_batch, sample_signals
 from reformer.channel.state import Channel
+from reformer.codecs.symbols.residual import locked
+from reformer.dsp.carrier import offset_carrier
 from reformer.evaluation import radio
 from reformer.evaluation.receivers.bank import tune
-from tests.radio import QPSK, fsk, linear, noise, on_air, one_class, pulse_train, qam
+from tests.radio import QPSK, fsk, linear, noise, on_air, one_class, pulse_train, qam, tensor
 
 
 def fitted(x):
@@ -79,6 +85,29 @@ def test_offset_and_rotated_modulations(points, style):
     assert radio.spectrum_distance_db(fakes, x) < 0.7
     back = as_complex(reformer.decode(model, reformer.encode(model, one_class(x))))
     assert radio.decibels(radio.power(back - x)[:, 64:-64].mean()) < -18.5
+
+
+@pytest.mark.parametrize(("length", "snr_db"), [(128, 25), (256, 8)])
+def test_an_offset_modulations_carrier_is_found_in_few_symbols(length, snr_db):
+    x = tensor(on_air(linear(QPSK, 100, 4, length, offset=True), snr_db))
+    assert (offset_carrier(x, 4, 0.033)[0].abs() < 0.5 / length).float().mean() > 0.95
+
+
+@settings(deadline=None, derandomize=True)
+@given(st.lists(st.floats(-8, 3), min_size=1, max_size=6))
+def test_half_the_windows_or_more_count_as_locked(log_noises):
+    x = tensor(on_air(linear(QPSK, len(log_noises), 4, 256), 25))
+    channel = Channel.ideal(len(x), noise=10 ** torch.tensor(log_noises))
+    assert 2 * locked(x, channel).sum() >= len(x)
+
+
+def test_a_keyed_carrier_that_stays_off_in_some_windows_has_a_finite_channel():
+    x = on_air(linear(np.array([0, 1]), 8, 8), 25)
+    codec = fitted(x)[1].codec
+    x[:3] = 0.05 * noise((3, 1024))
+    nothing = replace(codec.constellation, weights=(codec.constellation.codes.abs() < 0.2) + 1e-30)
+    found = replace(codec, constellation=nothing).surroundings(tensor(x[:3]))
+    assert all(values.isfinite().all() for values in vars(found.pool.samples).values())
 
 
 @pytest.mark.parametrize("given", [64, 256])

@@ -113,7 +113,8 @@ class LinearCodec(Modem):
             "tx_image": r.image(True),
             "dc": r.carrier().conj(),
         }.items():
-            distinct = 1 - power((column * r.signal.conj()).mean(1)) / (rms(column) * rms(r.signal)).square()
+            both = (rms(column) * rms(r.signal)).square().clamp(min=1e-30)  # a keyed carrier may stay off
+            distinct = 1 - power((column * r.signal.conj()).mean(1)) / both
             vars(channel)[name][sure] = shrink(
                 vars(channel)[name][sure], (error / distinct.clamp(min=1e-3))[sure]
             )

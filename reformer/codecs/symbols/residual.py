@@ -54,7 +54,7 @@ def locked(x: Tensor, channel: Channel) -> Tensor:
     left = _unexplained(x, channel).clamp(min=1e-12).log()
     excess = left - left.median()
     # Failures lie above the median, so the scatter is read below it. A few windows understate it.
-    scatter = 1 / (2 * len(x)) - excess.quantile(ONE_DEVIATION_BELOW)
+    scatter = 1 / (2 * len(x)) - excess.quantile(ONE_DEVIATION_BELOW).clamp(max=0)
     found = (excess <= DEVIATIONS * scatter) & (left <= math.log(LOST) + left.median().clamp(min=0))
     clear = found & is_clear(x)
     return clear if clear.any() else found
