@@ -85,6 +85,19 @@ def test_a_format_1_checkpoint_resumes(preset, left, loss, tmp_path, monkeypatch
     assert reformer.sample_batch(model, [0, 1]).isfinite().all()
 
 
+def test_format_2_opens_with_the_same_logits_and_fakes_from_every_codec():
+    folder = FIXTURES.with_name("format-2")
+    model, expected = (
+        reformer.load(folder / "default.safetensors"),
+        load_file(folder / "default-expected.safetensors"),
+    )
+    assert {part.codec.kind for part in model.tokenizer.parts} == {"linear", "fsk", "ofdm", "waveform"}
+    logits = model.prior(torch.arange(len(model.tokenizer.parts)), expected["inputs"])
+    torch.testing.assert_close(logits, expected["logits"], atol=1e-4, rtol=0)
+    fakes = reformer.sample_batch(model, expected["labels"], seed=0, backend="reference", device="cpu")
+    torch.testing.assert_close(fakes, expected["fakes"], atol=0.02, rtol=0)
+
+
 def test_a_field_that_a_file_lacks_takes_its_default_and_an_unknown_codec_is_named(default_model, tmp_path):
     default_model.save(path := tmp_path / "model")
     edit(path, lambda header, _: header["tokenizer"]["codecs"][0]["state"].pop("offset"))
