@@ -21,6 +21,7 @@ from reformer.data.split import split
 from reformer.evaluation.classifier import Network, fit
 from reformer.evaluation.copies import CopyFinder
 from reformer.evaluation.discriminator import discriminate
+from reformer.evaluation.evm import points_of
 from reformer.evaluation.gain import train_arm
 from reformer.evaluation.networks import Cnn
 from reformer.evaluation.sets import thin
@@ -59,7 +60,7 @@ def paper(seed: int) -> Figures:
         **{f"real {name}": getattr(report.held_out, name) for name in names},
         "pooled": pooled_top_f1(test, fakes),
         "real pooled": pooled_top_f1(test, sets.paper(TEST, seed + 2000)),
-        "evm": float(np.nanmax([scores.evm_db for scores in report.per_class.values()])),
+        "evm": max(report.per_class[name].evm_db for name in test.classes if points_of(name) is not None),
         "prefix": prefix_correlation(fakes),
         "copies": report.copy_rate,
         "real copies": report.held_out.copy_rate,
