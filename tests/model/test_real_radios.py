@@ -12,6 +12,8 @@ from scipy import signal
 import reformer
 from reformer import sample_batch, sample_signals
 from reformer.channel.state import Channel
+from reformer.codecs.base import Setup
+from reformer.codecs.fsk import fit as fit_fsk
 from reformer.codecs.symbols.residual import locked
 from reformer.dsp.carrier import offset_carrier
 from reformer.evaluation import radio
@@ -85,6 +87,12 @@ def test_offset_and_rotated_modulations(points, style):
     assert radio.spectrum_distance_db(fakes, x) < 0.7
     back = as_complex(reformer.decode(model, reformer.encode(model, one_class(x))))
     assert radio.decibels(radio.power(back - x)[:, 64:-64].mean()) < -18.5
+
+
+def test_distorted_square_fsk_is_not_taken_for_a_multiple_of_its_rate():
+    x = on_air(fsk(2, 2.0, 8, 20), 35) * np.exp(2j * np.pi * 0.2 * np.arange(1024))
+    clipped = tensor(x.real.clip(-0.7, 0.7) + 1j * x.imag.clip(-0.7, 0.7))
+    assert fit_fsk(clipped, Setup(torch.Generator().manual_seed(0)))[0].pulse.period == 20
 
 
 @pytest.mark.parametrize(("length", "snr_db"), [(128, 25), (256, 8)])

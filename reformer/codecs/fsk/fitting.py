@@ -29,6 +29,8 @@ NEIGHBOUR_SHARES = (0, 0.13, 0.27)  # of each neighbour that is taken off a symb
 LEAST_GAIN = 0.05  # nats a symbol over Gaussian levels. Noise gives -0.2
 MINOR_GAIN = 0.8  # of the best eye's gain: an eye is fitted that has this much
 SLOWER_GAIN = 0.6  # of the best eye's gain in a symbol: a slower eye with as much is as wide
+SLOWER = 1.5  # times a period: a multiple of it, and no other estimate of the same
+FEW_CHANGES = 0.3  # of the symbols: random bits change level at half of them, and split in two at a quarter
 DOUBT = 25  # nats: or that is this near the best, for one window
 LEAST_CUTOFF = 0.7  # symbol rates: a narrower filter runs symbols together
 WIDER = 2  # than the occupied band, is the filter under which the symbols' edges are sought
@@ -73,7 +75,7 @@ def fit(x: Tensor, setup: Setup) -> list[FskCodec] | str:
     doubt = DOUBT / math.sqrt(min(len(x), SCREENED_WINDOWS))
     tried = [eye for eye in eyes[:TRIED] if eye.gain >= min(MINOR_GAIN * eyes[0].gain, eyes[0].gain - doubt)]
     # Square symbols open an eye at any multiple of their rate too, where they only cost more.
-    slower = [eye for eye in eyes if eye.period > 1.5 * eyes[0].period and eye.levels == eyes[0].levels]
+    slower = [eye for eye in eyes if eye.period > SLOWER * eyes[0].period and eye.levels == eyes[0].levels]
     wide = [eye for eye in slower if eye.gain * eye.period > SLOWER_GAIN * eyes[0].gain * eyes[0].period]
     tried += [eye for eye in sorted(wide, key=lambda eye: -eye.period)[:1] or slower[:1] if eye not in tried]
     fits = []
@@ -85,7 +87,7 @@ def fit(x: Tensor, setup: Setup) -> list[FskCodec] | str:
             )
             fits.append(_scored(codec, x[:SCREENED_WINDOWS], FIRST_ROUNDS, free_pulse=False))
     # Which shape is the best start for a free pulse shows only once it is free.
-    fits.sort(key=lambda fit: fit.nats)
+    fits = sorted((fit for fit in fits if not _splits_symbols(fit, fits)), key=lambda fit: fit.nats)
     best = fits[0].codec
     rivals = [fit.codec for fit in fits if len(fit.codec.weights) == len(best.weights)]
     rivals = [codec for codec in rivals if abs(codec.pulse.period / best.pulse.period - 1) < SAME_RATE]
@@ -93,6 +95,20 @@ def fit(x: Tensor, setup: Setup) -> list[FskCodec] | str:
         (_scored(codec, x, MORE_ROUNDS, free_pulse=True) for codec in rivals), key=lambda fit: fit.nats
     )
     return [codec] if setup.insist or r.eye_error().quantile(0.25) < OPEN_EYE else "its eye is closed"
+
+
+def _splits_symbols(fit: Fit, fits: list[Fit]) -> bool:
+    """Whether `fit` holds its level over several symbols, and a slower one has as open an eye.
+
+    Its shorter symbols could win on nats, by following a receiver's distortion more finely.
+    """
+    tokens, eye_error = fit.reception.tokens, fit.reception.eye_error().median()
+    return bool(tokens.diff().ne(0).float().mean() < FEW_CHANGES) and any(
+        other.codec.pulse.period > SLOWER * fit.codec.pulse.period
+        and len(other.codec.weights) == len(fit.codec.weights)
+        and other.reception.eye_error().median() <= eye_error
+        for other in fits
+    )
 
 
 def _scored(codec: FskCodec, x: Tensor, rounds: int, free_pulse: bool) -> Fit:
