@@ -6,10 +6,17 @@ from typing import Annotated, Any
 import typer
 
 from reformer.cli.data import show_data
-from reformer.cli.options import Output, OutputFormat, Overwrite, names_option, range_option, reads_data
+from reformer.cli.options import (
+    Device,
+    Output,
+    OutputFormat,
+    Overwrite,
+    names_option,
+    range_option,
+    reads_data,
+)
 from reformer.files import is_model
 
-Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda. Default: a GPU if there is one.")]
 Steps = Annotated[int | None, typer.Option(help="Bound on the optimiser steps of each stage.")]
 _SHAPE, _PROMPT = "Over the preset", "Prompts, for the default preset"
 Size = Annotated[int | None, typer.Option(rich_help_panel=_SHAPE)]
@@ -140,6 +147,7 @@ def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="Folder to write.")] = Path("demo"),
     seed: int = 0,
     steps: Steps = None,
+    device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a small model on the paper's classes; write it, fakes and a picture of their constellations."""
@@ -152,8 +160,8 @@ def demo(
     for file in files:
         check_output(file, overwrite)
     real = reformer.make_dataset(n=100, seed=seed)
-    model = reformer.train(real, seed=seed, steps=steps)
-    fakes = reformer.sample_signals(model, 1000, seed=seed)
+    model = reformer.train(real, seed=seed, steps=steps, device=device)
+    fakes = reformer.sample_signals(model, 1000, seed=seed, device=device)
     model.save(files[0], overwrite)
     fakes.save(files[1], overwrite)
     with atomic(files[2], overwrite) as partial:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import reformer
-from reformer.cli.options import Overwrite, reads_data
+from reformer.cli.options import Device, Overwrite, reads_data
 from reformer.files import is_model
 
 Seed = Annotated[int, typer.Option(help="The same seed gives the same figures.")]
@@ -28,6 +28,7 @@ def evaluate(
     ] = None,
     steps: Annotated[int | None, typer.Option(help="Of each classifier. Default: 300 to 1500.")] = None,
     seed: Seed = 0,
+    device: Device = None,
     overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
@@ -61,6 +62,7 @@ def evaluate(
         seed=seed,
         steps=steps,
         modulations=modulations,
+        device=device,
     )
     print(report)
     for path in outputs:
@@ -79,6 +81,7 @@ def gain(
     preset: Annotated[str, typer.Option(help="Of the generator.")] = "default",
     steps: Annotated[int | None, typer.Option(help="Bounds each stage of the generator's training.")] = None,
     minutes: Annotated[float | None, typer.Option(help="Bounds each generator's training.")] = None,
+    device: Device = None,
     overwrite: Overwrite = False,
     **reading: Any,
 ) -> None:
@@ -102,6 +105,7 @@ def gain(
         preset=preset,
         steps=steps,
         minutes=minutes,
+        device=device,
     )
     print(result)
     if output:

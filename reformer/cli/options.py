@@ -31,6 +31,7 @@ def names_option(help: str, panel: str | None = None) -> Any:
 
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="File to write.")]
+Device = Annotated[str | None, typer.Option(help="Such as cpu or cuda. Default: the faster for the job.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 OutputFormat = Annotated[
     str | None,

@@ -2,12 +2,13 @@
 
 import copy
 import logging
-import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from reformer.data.convert import as_array, as_rate, as_windows, common_rate
 from reformer.data.fields import PER_WINDOW, as_per_window, join_fields
@@ -16,9 +17,14 @@ from reformer.data.write import write_signals
 from reformer.files import StrPath
 
 
+@cache
+def _memory() -> int:
+    return psutil.virtual_memory().total
+
+
 def allocate(count: int, window: int, advice: str) -> np.ndarray:
     """Room for windows, refused at once if the machine has too little memory."""
-    needed, memory = 8 * count * window, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    needed, memory = 8 * count * window, _memory()
     if needed > 0.8 * memory:
         raise ValueError(
             f"{count} windows need {needed / 1e9:.1f} GB of {memory / 1e9:.1f} GB of memory: {advice}"

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from reformer import ranks
 from reformer.arguments import whole
 from reformer.data.signals import Signals
 from reformer.evaluation.augment import augment
 from reformer.evaluation.networks import Cnn
 from reformer.evaluation.sets import balance, relabel
+from reformer.ranks import CPU, Device
+from reformer_kernels.precision import float32
 
 Network = Callable[[int, int], nn.Module]  # (classes, window) -> a module from (N, 2, L) to logits
 
@@ -22,18 +25,19 @@ BATCH = 32
 
 @dataclass
 class Classifier:
-    """A trained network. The signals that it scores are matched to its classes by name."""
+    """A trained network, kept on the CPU. The signals that it scores are matched to its classes by name."""
 
     network: nn.Module
     classes: list[str]
+    device: torch.device = CPU  # where it scores
 
     def logits(self, signals: Signals) -> np.ndarray:
-        return _run(self.network, signals)
+        return self._run(self.network, signals)
 
     def features(self, signals: Signals) -> np.ndarray:
         if not isinstance(self.network, Cnn):
             raise TypeError(f"features come from a Cnn, not from {type(self.network).__name__}")
-        return _run(self.network.features, signals)
+        return self._run(self.network.features, signals)
 
     def correct(self, signals: Signals) -> np.ndarray:
         """Mask of the windows that are classified right."""
@@ -50,7 +54,17 @@ class Classifier:
             np.add.at(counts, (relabel(signals, self.classes).labels, self.logits(signals).argmax(1)), 1)
         return counts
 
+    @torch.no_grad()
+    def _run(self, function: Callable[[Tensor], Tensor], signals: Signals) -> np.ndarray:
+        if not len(signals):
+            raise ValueError("there are no windows to classify")
+        size = max(1, (2**14 if self.device == CPU else 2**18) // signals.window)  # a CPU's cache bounds it
+        chunks = (signals[first : first + size].planar() for first in range(0, len(signals), size))
+        with _moved(self.network, self.device):
+            return torch.cat([function(torch.from_numpy(x).to(self.device)).cpu() for x in chunks]).numpy()
 
+
+@float32()
 def fit(
     signals: Signals,
     network: Network = Cnn,
@@ -59,21 +73,25 @@ def fit(
     seed: int = 0,
     augmentations: Collection[str] = (),
     weights: np.ndarray | None = None,
+    device: Device = None,
 ) -> Classifier:
     """Train a new `network`. Windows are drawn by `weights`, or else equally often from each class."""
     if not len(signals):
         raise ValueError("there are no windows to train a classifier on")
+    where = ranks.pick_device(device)
     iq, labels = torch.from_numpy(np.require(signals.iq, requirements="W")), torch.tensor(signals.labels)
     edges = torch.from_numpy(np.cumsum(balance(signals.labels) if weights is None else weights, dtype=float))
 
     def draw() -> tuple[Tensor, Tensor]:
         rows = torch.searchsorted(edges, torch.rand(BATCH, dtype=torch.float64) * edges[-1])
-        return _planar(augment(iq[rows], augmentations), isinstance(module, Cnn)), labels[rows]
+        windows = augment(iq[rows], augmentations).to(where)
+        return _planar(windows, isinstance(module, Cnn)), labels[rows].to(where)
 
-    with seeded(seed):
+    with seeded(seed, where):
         module = network(len(signals.classes), signals.window)
-        optimise(module, draw, steps)
-    return Classifier(module, list(signals.classes))
+        with _moved(module, where):
+            optimise(module, draw, steps)
+    return Classifier(module, list(signals.classes), where)
 
 
 def optimise(network: nn.Module, draw: Callable[[], tuple[Tensor, Tensor]], steps: int) -> None:
@@ -113,22 +131,24 @@ def _muon_step(weight: Tensor, momentum: Tensor, rate: float) -> None:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's CPU generator inside the block, and put its state back afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(whole("seed", seed, 0) % 2**64)
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Seed torch's generators of the CPU and of a GPU inside the block, and put their states back after."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[i] for i in gpus)):
+            generator.manual_seed(whole("seed", seed, 0) % 2**64)
         yield
+
+
+@contextmanager
+def _moved(network: nn.Module, device: torch.device) -> Iterator[None]:
+    network.to(device)
+    try:
+        yield
+    finally:
+        network.cpu()
 
 
 def _planar(iq: Tensor, any_strides: bool) -> Tensor:
     planar = torch.view_as_real(iq).transpose(1, 2)
     return planar if any_strides else planar.contiguous()
-
-
-@torch.no_grad()
-def _run(function: Callable[[Tensor], Tensor], signals: Signals) -> np.ndarray:
-    if not len(signals):
-        raise ValueError("there are no windows to classify")
-    size = max(1, 2**14 // signals.window)  # activations stay in the cache
-    chunks = (signals[first : first + size].planar() for first in range(0, len(signals), size))
-    return torch.cat([function(torch.from_numpy(chunk)) for chunk in chunks]).numpy()

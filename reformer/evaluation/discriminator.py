@@ -16,6 +16,7 @@ from reformer.data.split import split
 from reformer.evaluation import radio
 from reformer.evaluation.classifier import fit, optimise, seeded
 from reformer.evaluation.sets import relabel
+from reformer.ranks import Device
 
 STEPS = 400
 FEWEST = 4  # windows of a class, on each side, both for training and for the test
@@ -31,7 +32,9 @@ class Discrimination(NamedTuple):
     per_class: dict[str, float]
 
 
-def discriminate(real: Signals, fakes: Signals, *, steps: int = STEPS, seed: int = 0) -> Discrimination:
+def discriminate(
+    real: Signals, fakes: Signals, *, steps: int = STEPS, seed: int = 0, device: Device = None
+) -> Discrimination:
     """Train on part of each set and test on the rest, with as many real windows as fakes in each class."""
     rng = np.random.default_rng(seed)
     sides = [split(part, _TEST_SHARE, seed) for part in (real, relabel(fakes, real.classes))]
@@ -53,7 +56,7 @@ def discriminate(real: Signals, fakes: Signals, *, steps: int = STEPS, seed: int
     ]
     x_train, x_test = (torch.cat(part) for part in zip(*statistics, strict=True))
     verdicts = [
-        fit(train, steps=steps, seed=seed).correct(test),
+        fit(train, steps=steps, seed=seed, device=device).correct(test),
         _predict(x_train, torch.from_numpy(train.labels), x_test, steps, seed) == test.labels,
     ]
     ends = np.cumsum([2 * part.shape[1] for part in picked[1]])[:-1]

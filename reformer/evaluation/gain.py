@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from scipy import special
 
+from reformer import ranks
 from reformer.arguments import whole
 from reformer.data.signals import Signals
 from reformer.data.split import split
@@ -24,6 +25,7 @@ from reformer.evaluation.shortcuts import shortcuts
 from reformer.evaluation.text import gain_text
 from reformer.files import StrPath
 from reformer.model import Model
+from reformer.ranks import Device
 from reformer.sampling.batch import sample_signals
 from reformer.training.train import train as train_model
 
@@ -64,6 +66,7 @@ def gain(
     steps: int | None = None,
     minutes: float | None = None,
     generator: Generator | None = None,
+    device: Device = None,
 ) -> Gain:
     """Train `classifier` on real windows only, with classic augmentation, with fakes, and with both.
 
@@ -71,7 +74,9 @@ def gain(
     trains a new generator on the rest. That is `reformer.train` with `preset`, `steps` and `minutes`, which
     makes `n` fakes a class, unless `generator` is given.
     classifier: called with (classes, window), it returns a new module from float32 (N, 2, L) to logits.
+    device: for the generator and the classifiers.
     """
+    ranks.pick_device(device)
     notes: list[str] = []
     data = recorded(comparable(data, data, "real signals"), "real signals", notes)
     data = with_origins(comparable(data, data, "real signals"))
@@ -86,10 +91,10 @@ def gain(
             raise ValueError(f"{shared:.0%} of the test windows are also in the training data")
 
     def train_and_sample(train: Signals, seed: int) -> Signals:
-        model = train_model(train, preset=preset, seed=seed, steps=steps, minutes=minutes)
+        model = train_model(train, preset=preset, seed=seed, steps=steps, minutes=minutes, device=device)
         if poor := model.poor:
             notes.append(f"Seed {seed}: real windows stand in for the poor fakes of {', '.join(poor)}.")
-        return training_fakes(model, train, n, seed)
+        return training_fakes(model, train, n, seed, device)
 
     tests, chosen, cues = [], [], []
     correct: dict[str, list[np.ndarray]] = {arm: [] for arm in ARMS}
@@ -100,12 +105,16 @@ def gain(
                 "there are too few windows to hold any out for a test: add some, or give a test set"
             )
         log.info("Seed %d: choosing classic augmentations", run)
-        classic = choose_augmentations(train, classifier=classifier, steps=classifier_steps, seed=run)
+        classic = choose_augmentations(
+            train, classifier=classifier, steps=classifier_steps, seed=run, device=device
+        )
         log.info("Seed %d: making fakes from %d windows", run, len(train))
         fakes = (generator or train_and_sample)(train, run)
         held = _fair_test(held, train, fakes, notes)
         for arm, extra, names in zip(ARMS, (None, None, fakes, fakes), ((), classic) * 2, strict=True):
-            trained = train_arm(train, extra, names, classifier=classifier, steps=classifier_steps, seed=run)
+            trained = train_arm(
+                train, extra, names, classifier=classifier, steps=classifier_steps, seed=run, device=device
+            )
             correct[arm].append(trained.correct(held).astype(float))
             log.info("Seed %d: %s, %.1f%%", run, arm, 100 * correct[arm][-1] @ balance(held.labels))
         tests.append(held)
@@ -137,13 +146,13 @@ def _fair_test(test: Signals, train: Signals, fakes: Signals, notes: list[str]) 
     return kept
 
 
-def training_fakes(model: Model, train: Signals, n: int, seed: int) -> Signals:
+def training_fakes(model: Model, train: Signals, n: int, seed: int, device: Device = None) -> Signals:
     """What the arms with fakes add to `train`, the windows that `model` learned from.
 
     That is `n` fakes a class. A poor class's would teach their faults, so its real windows stand in for them.
     """
     sound = [name for name in model.classes if name not in model.poor]
-    parts = [sample_signals(model, n, sound, seed=seed)] if sound else []
+    parts = [sample_signals(model, n, sound, seed=seed, device=device)] if sound else []
     for name in model.poor:
         real = only(train, [name])
         parts.append(real[np.arange(n) % len(real)])
@@ -159,6 +168,7 @@ def train_arm(
     steps: int = STEPS,
     seed: int = 0,
     real_share: float = REAL_SHARE,
+    device: Device = None,
 ) -> Classifier:
     """One arm. Beside fakes, real windows fill `real_share` of a batch, or more if they are many."""
     if not 0 <= real_share <= 1:
@@ -170,11 +180,13 @@ def train_arm(
         share = max(real_share, len(train) / (len(train) + worth))
         weights = np.r_[share * balance(train.labels), (1 - share) * balance(fakes.labels)]
         train = Signals.concatenate([Signals(part.iq, part.labels, part.classes) for part in (train, fakes)])
-    return fit(train, classifier, steps=steps, seed=seed, augmentations=augmentations, weights=weights)
+    return fit(
+        train, classifier, steps=steps, seed=seed, augmentations=augmentations, weights=weights, device=device
+    )
 
 
 def choose_augmentations(
-    train: Signals, *, classifier: Network = Cnn, steps: int = STEPS, seed: int = 0
+    train: Signals, *, classifier: Network = Cnn, steps: int = STEPS, seed: int = 0, device: Device = None
 ) -> tuple[str, ...]:
     """The classic augmentations that help on validation windows out of `train`, in trials of half `steps`.
 
@@ -199,7 +211,7 @@ def choose_augmentations(
     def clearly_above(a: np.ndarray, b: np.ndarray) -> bool:
         return bool(np.mean(a - b) > 0.01 + 2 * np.std(a - b, ddof=1) / len(a) ** 0.5)
 
-    plain = fit(rest, classifier, steps=trial_steps, seed=seed)
+    plain = fit(rest, classifier, steps=trial_steps, seed=seed, device=device)
     scores: dict[tuple[str, ...], np.ndarray] = {(): confidence(plain)}
     harmless = tuple(
         name for name in AUGMENTATIONS if not clearly_above(scores[()], confidence(plain, [name]))
@@ -208,7 +220,7 @@ def choose_augmentations(
     for names in (harmless, exact, tuple(AUGMENTATIONS)):
         if names not in scores:
             scores[names] = confidence(
-                fit(rest, classifier, steps=trial_steps, seed=seed, augmentations=names)
+                fit(rest, classifier, steps=trial_steps, seed=seed, device=device, augmentations=names)
             )
     better = [names for names in scores if clearly_above(scores[names], scores[harmless])]
     return max(better, key=lambda names: scores[names].mean(), default=harmless)

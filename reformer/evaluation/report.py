@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from reformer import ranks
 from reformer.arguments import whole
 from reformer.data.signals import Signals
 from reformer.data.split import split
@@ -28,6 +29,7 @@ from reformer.evaluation.verdict import Judgement, judge
 from reformer.files import StrPath
 from reformer.model import Model
 from reformer.quality import VERDICTS
+from reformer.ranks import Device
 from reformer.sampling.batch import sample_signals
 from reformer.tokens import decode, encode
 
@@ -58,13 +60,16 @@ def evaluate(
     seed: int = 0,
     steps: int | None = None,
     modulations: Modulations | None = None,
+    device: Device = None,
 ) -> Report:
     """Judge `fakes`, or a model's, against `real`. Classes are matched by name.
 
     train: the generator's training windows, in which copies are sought; by default they are sought in `real`.
     steps: of each classifier; by default 300 to 1500, by the number of real windows.
     modulations: for EVM, {class: a name such as "16qam", or points} where a class's own name does not say.
+    device: for the classifiers, and for sampling a model.
     """
+    ranks.pick_device(device)
     seed = whole("seed", seed, 0)
     notes: list[str] = []
     real = recorded(comparable(real, real, "real signals"), "real signals", notes)
@@ -79,13 +84,13 @@ def evaluate(
     most = int(np.clip(_JUDGED // len(real.classes), 100, 1000))
     model = fakes if isinstance(fakes, Model) else None
     if isinstance(fakes, Model):
-        fakes = _sample(fakes, real, int(np.clip(np.bincount(real.labels).max(), 100, most)), seed)
+        fakes = _sample(fakes, real, int(np.clip(np.bincount(real.labels).max(), 100, most)), seed, device)
     fakes = comparable(fakes, real, "fakes")
 
     rest, held = split(real, HELD_OUT_SHARE, seed)
     log.info("Training a classifier on %d real windows", len(rest))
     steps = int(np.clip(len(rest) // 2, 300, STEPS)) if steps is None else steps
-    jury = _Jury(rest, thin(held, most, seed), known, most, steps, seed)
+    jury = _Jury(rest, thin(held, most, seed), known, most, steps, seed, device)
     copies = CopyFinder(real if train is None else train)
     # A control must not be sought among windows that include it.
     control_copies = CopyFinder(rest) if train is None else copies
@@ -124,10 +129,17 @@ class _Jury:
     """The judges, prepared on the real windows that are not held out."""
 
     def __init__(
-        self, rest: Signals, held: Signals, known: dict[str, np.ndarray], most: int, steps: int, seed: int
+        self,
+        rest: Signals,
+        held: Signals,
+        known: dict[str, np.ndarray],
+        most: int,
+        steps: int,
+        seed: int,
+        device: Device,
     ) -> None:
         self.reference, self.held, self.known = thin(rest, most, seed), held, known
-        self.steps, self.seed = steps, seed
+        self.steps, self.seed, self.device = steps, seed, device
         self.classifier = self.fit(rest)
         self.by_class = by_class(self.reference)
         self.features = [self.classifier.features(part) for part in self.by_class]
@@ -147,14 +159,18 @@ class _Jury:
 
     def fit(self, signals: Signals) -> Classifier:
         # Time shifts keep a classifier from knowing its training windows by heart, and change no label.
-        return fit(signals, steps=self.steps, seed=self.seed, augmentations=["time shift"])
+        return fit(
+            signals, steps=self.steps, seed=self.seed, augmentations=["time shift"], device=self.device
+        )
 
     def judge(self, signals: Signals, trained_on_them: Classifier, copies: CopyFinder) -> Judged:
         classes = self.reference.classes
         confusion = self.classifier.confusion(signals)
         accuracy, transfer = _recall(confusion), _recall(trained_on_them.confusion(self.held))
         steps = min(self.steps, discriminator.STEPS)
-        told = discriminator.discriminate(self.reference, signals, steps=steps, seed=self.seed).per_class
+        told = discriminator.discriminate(
+            self.reference, signals, steps=steps, seed=self.seed, device=self.device
+        ).per_class
         judged = Judged(confusion=confusion.tolist())
         for label, (name, part) in enumerate(zip(classes, by_class(signals), strict=True)):
             scores = self._judge_class(label, part, copies) if len(part) else Scores()
@@ -235,10 +251,10 @@ def _summarise(judged: Judged) -> None:
     judged.top_f1 = TopPR(judged.fidelity, judged.diversity).f1
 
 
-def _sample(model: Model, real: Signals, n: int, seed: int) -> Signals:
+def _sample(model: Model, real: Signals, n: int, seed: int, device: Device) -> Signals:
     if not set(model.classes) & set(real.classes):
         raise ValueError(f"the model's classes {model.classes} include none of the real ones, {real.classes}")
-    return only(sample_signals(model, n, seed=seed), real.classes)
+    return only(sample_signals(model, n, seed=seed, device=device), real.classes)
 
 
 def _judge_model(

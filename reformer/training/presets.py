@@ -15,7 +15,7 @@ class Preset:
     tied: bool = False  # one matrix embeds tokens and scores them
     span: int | None = None  # tokens that attention sees; None for the whole window
     crop: int | None = None  # tokens in a training sequence; None for the whole window
-    batch_tokens: int = 4096  # on a CPU; four times that on a GPU
+    batch_tokens: int = 4096
     epochs: int = 400  # with no steps or minutes given, the prior trains this long, up to max_steps
     max_steps: int = 4000
 

@@ -41,7 +41,7 @@ def train_prior(prior: Prior, data: Corpus, held: Corpus, preset: Preset, fresh:
     if preset.tied:
         prior.head = prior.embed
     crop = min(preset.crop or prior.config.span, data.rows.shape[1] - 1)
-    batch = math.ceil(preset.batch_tokens * (4 if run.device.type == "cuda" else 1) / crop)
+    batch = math.ceil(preset.batch_tokens / crop)
     weights = torch.bincount(data.labels)[data.labels].double().rsqrt()
 
     generator = run.generator(STREAM)

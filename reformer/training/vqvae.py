@@ -19,7 +19,7 @@ from reformer.training.loop import Stage, optimise, own_part
 from reformer.training.run import Run
 
 STREAM = 1  # of the run's random numbers
-BATCH_SAMPLES = {"cpu": 8 * 1024, "cuda": 32 * 1024}
+BATCH_SAMPLES = 8 * 1024
 LEARNING_RATE = 5e-3
 REVIVE_STEPS = 100
 EPOCHS, MAX_STEPS = 400, 4000
@@ -51,7 +51,7 @@ def train_vqvae(
 def _train(vqvae: VQVAE, data: Signals, held: Signals, peaks: Tensor, run: Run) -> Curve:
     iq, labels = torch.from_numpy(data.iq), torch.from_numpy(data.labels)
     weights = torch.bincount(labels)[labels].double().rsqrt()
-    batch = BATCH_SAMPLES.get(run.device.type, BATCH_SAMPLES["cpu"]) // data.window
+    batch = BATCH_SAMPLES // data.window
     rows = torch.randperm(len(held), generator=run.generator(STREAM))[:VALIDATION_WINDOWS]
     held_iq = torch.from_numpy(held.iq)[rows] / peaks[torch.from_numpy(held.labels)[rows], None]
     vqvae.to(run.device).to(memory_format=torch.channels_last)
