@@ -16,7 +16,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 if(REFORMER_SANITIZE)
   set(avx512_flags -mavx2 -Wno-psabi)
   add_compile_definitions(REFORMER_AVX512_ON_AVX2)
@@ -27,10 +27,11 @@ endif()
 pybind11_add_module(_cpu csrc/binding.cpp)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
 
+# -fopenmp-simd honours the pragmas on loops, and links no OpenMP runtime.
 function(add_instruction_set name lanes)
   add_library(${name} OBJECT csrc/cpu/kernels.cpp)
   target_compile_definitions(${name} PRIVATE REFORMER_ISA=${name} REFORMER_LANES=${lanes})
-  target_compile_options(${name} PRIVATE -fno-math-errno -ffp-contract=fast ${ARGN})
+  target_compile_options(${name} PRIVATE -fno-math-errno -fno-trapping-math -fopenmp-simd -ffp-contract=fast ${ARGN})
   target_link_libraries(_cpu PRIVATE ${name})
 endfunction()
 

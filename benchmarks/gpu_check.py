@@ -1,28 +1,31 @@
-"""Builds the CUDA kernel, runs the GPU tests and compute-sanitizer, times the peers, and saves a table.
+"""Builds the kernels, runs the GPU tests and compute-sanitizer, times the peers, and saves a table.
 
-It needs torch, Triton, pytest, hypothesis and nvcc, but no network and no installed ReFormer. Each part is a
-process with a time limit and a log, so one that fails or hangs leaves the others' results standing.
+It needs ReFormer's dependencies, but no network and no installed ReFormer. Each part is a process with
+a time limit and a log, so one that fails or hangs leaves the others' results standing.
 """
 
 import argparse
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from contextlib import ExitStack
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import pybind11
 
 ROOT = Path(__file__).parents[1]
 TOTAL_SECONDS = 465
 PRESETS, BATCHES = ("paper-nano", "paper-monai"), (1, 256, 8192)
+END_TO_END = "tests/gpu/device/test_end_to_end.py"
+SANITIZED = {"memcheck": ("whole", "attention", "decode", "search"), "racecheck": ("whole",)}
 OURS, RESULT = "ReFormer", "RESULT"
 
 
@@ -71,7 +74,7 @@ class Parts:
             failure = failure or f"FAILED: {'; '.join(errors)}"
         if failure:
             self.failed.add(name)
-        counts = [line for line in lines if " passed" in line or "ERROR SUMMARY" in line]
+        counts = [line for line in lines if " passed" in line or " SUMMARY" in line]
         self.outcomes[name] = "; ".join([failure or "ok", *(line.strip("= ") for line in counts[-2:])])
 
 
@@ -103,45 +106,64 @@ def _figure(result: dict[str, Any]) -> str:
     return f"{result['rate']:.5g}" if "rate" in result else result["error"]
 
 
-def build_command(package: Path, dry: bool) -> list[str]:
-    """One call of nvcc, for this machine's GPU and with the pybind11 headers that torch ships."""
-    torch = find_spec("torch")
-    assert torch and torch.origin
-    headers = (Path(torch.origin).with_name("include"), sysconfig.get_path("include"))
-    return [
-        *("nvcc", "-std=c++17", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "-cudart=static"),
-        f"-arch={'sm_90' if dry else 'native'}",
-        *(f"-I{folder}" for folder in headers),
-        *("csrc/cuda/binding.cpp", "csrc/cuda/attention.cu"),
-        *("-o", str(package / f"_cuda{sysconfig.get_config_var('EXT_SUFFIX')}")),
+def build_commands(scratch: Path) -> dict[str, list[str]]:
+    """Both modules, by the project's own CMake files."""
+    configure = [
+        *("cmake", "-S", ".", "-B", str(scratch / "cmake"), "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release"),
+        f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={scratch / 'reformer_kernels'}",
+        f"-DPython_EXECUTABLE={sys.executable}",
+        f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
     ]
+    return {
+        "configure": configure,
+        "build": ["cmake", "--build", str(scratch / "cmake"), "-t", "_cpu", "_cuda"],
+    }
 
 
-def check(out: Path, scratch: Path, dry: bool) -> Parts:
+def check(out: Path, scratch: Path, dry: bool, only: str) -> Parts:
     # The parts import a copy of the kernels, so that this build replaces no installed one.
-    package = scratch / "reformer_kernels"
-    shutil.copytree(ROOT / "kernels/reformer_kernels", package, ignore=shutil.ignore_patterns("_cuda*"))
+    shutil.copytree(ROOT / "kernels/reformer_kernels", scratch / "reformer_kernels")
+    paths = [str(scratch), str(ROOT), os.environ.get("PYTHONPATH")]
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(scratch), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "TRITON_INTERPRET": str(int(dry)),
         "TORCHINDUCTOR_COMPILE_THREADS": "2",
-        "OMP_NUM_THREADS": "1",
     }
     parts = Parts(out, environment, TOTAL_SECONDS)
+
+    def run(commands: dict[str, list[str]], seconds: float) -> None:
+        if chosen := {name: command for name, command in commands.items() if re.search(only, name)}:
+            parts.run(chosen, seconds)
+
+    alone = ["env", "OMP_NUM_THREADS=1"]  # for parts that run side by side
     timings = [sys.executable, "-m", "benchmarks.gpu_timings", *["--dry-run"] * dry]
     pytest = [sys.executable, "-m", "pytest", "-q", "-rs", "--confcutdir=tests/gpu", "-o", "pythonpath=."]
     sampling = [(PRESETS[0], "2")] if dry else [(preset, str(n)) for n in BATCHES for preset in PRESETS]
-    # With torch's allocator off, memcheck knows where each tensor ends. Graphs need it: no loop tests.
-    sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
-    kernels = [f"tests/gpu/device/test_{name}.py" for name in ("attention", "search", "dense")]
-    untimed = {"tests": [*pytest, "tests/gpu/device"]}
+    untimed = {"tests": [*alone, *pytest, "tests/gpu/device", "--ignore", END_TO_END]}
     if not dry:
-        untimed["sanitizer"] = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *sanitizer, *pytest, *kernels]
-        untimed |= {"-".join(("compile", *case)): [*timings, "compile", *case] for case in sampling}
-    parts.run({"build": build_command(package, dry)}, 90)
-    parts.run(untimed, 170)
-    for case in [("search",), ("attention",), *(("sampling", *case) for case in sampling)]:
-        parts.run({"-".join(case): [*timings, *case]}, 90)
+        for name, command in build_commands(scratch).items():
+            parts.run({name: command}, 90)
+        untimed["end-to-end"] = [*alone, *pytest, END_TO_END]
+        for tool, files in SANITIZED.items():
+            # With torch's allocator off, memcheck knows where each tensor ends. Graphs need it, so none run.
+            sanitizer = [
+                "compute-sanitizer",
+                f"--tool={tool}",
+                "--error-exitcode=1",
+                "--report-api-errors=no",
+            ]
+            tests = [*(f"tests/gpu/device/test_{name}.py" for name in files), "-k", "not each_model"]
+            untimed[tool] = [*alone, "PYTORCH_NO_CUDA_MEMORY_CACHING=1", *sanitizer, *pytest, *tests]
+        untimed |= {"-".join(("compile", *case)): [*alone, *timings, "compile", *case] for case in sampling}
+    run(untimed, 170)
+    for case in [
+        ("search",),
+        ("attention",),
+        *(("sampling", *case) for case in sampling),
+        ("fakes",),
+        ("training",),
+    ]:
+        run({"-".join(case): [*timings, *case]}, 90)
     return parts
 
 
@@ -149,6 +171,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default="runs/gpu-check", help="for table and logs")
     parser.add_argument("--dry-run", action="store_true", help="rehearse at tiny sizes on the CPU")
+    parser.add_argument("--only", default="", help="a pattern: build, and run the parts whose names match")
     options = parser.parse_args()
     if options.dry_run:
         machine = "Dry run on the CPU: its figures mean nothing"
@@ -160,7 +183,7 @@ def main() -> int:
         machine = torch.cuda.get_device_name()
     options.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        parts = check(options.out, Path(scratch), options.dry_run)
+        parts = check(options.out, Path(scratch), options.dry_run, options.only)
     report = f"{machine}; torch {version('torch')}, Triton {version('triton')}\n\n{table(parts)}\n"
     (options.out / "gpu-check.md").write_text(report)
     print(f"\n{report}\nThe table and the logs are in {options.out}")

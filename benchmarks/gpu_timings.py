@@ -13,15 +13,17 @@ import torch
 import torch._inductor.config
 from torch import Tensor
 
+import reformer
 from benchmarks import shapes
 from benchmarks.gpu_check import OURS, RESULT, ROOT
 from benchmarks.torch_peer import TorchPeer
+from reformer.evaluation.classifier import fit
 from reformer_kernels import testing
-from reformer_kernels.gpu import attention, loop
+from reformer_kernels.gpu import attention, engine
 from reformer_kernels.gpu.search import search
 from reformer_kernels.weights import Draw, Weights
 
-SAMPLING_TARGET, ATTENTION_TARGET, SEARCH_TARGET = 2.0, 0.7, 3.0
+SAMPLING_TARGET, ATTENTION_TARGET, SEARCH_TARGET = 5.0, 0.7, 3.0
 WARM_STEPS = 4  # compile, record the CUDA graph, and replay it
 
 Work = Callable[[], object]
@@ -91,7 +93,7 @@ class Bench:
             normal = partial(torch.randn, device=self.device)
             cache = normal(attention.cache_shape(batch, 8, slots, size), dtype=torch.float16)
             position = torch.tensor([slots - 1], device=self.device)
-            attend = partial(attention.attend, normal(batch, 3, 8, size), cache, normal(8, slots), position)
+            attend = partial(attention.attend, normal(batch, 3, 8, size), cache, slots, position)
             entries = {
                 OURS: (cache.nbytes / 1e9, partial(_warm, attend)),
                 "memory copy": (2 * cache.nbytes / 1e9, partial(_warm, partial(cache.clone().copy_, cache))),
@@ -103,7 +105,7 @@ class Bench:
         labels, keys = w.codes.new_zeros(batch), torch.arange(batch, device=self.device)
 
         def ours() -> None:
-            loop.generate(w, labels, keys, labels.new_full((batch, len(w.position)), -1), Draw())
+            engine.generate(w, labels, keys, labels.new_full((batch, len(w.position)), -1), Draw())
 
         entries = {
             OURS: (batch, partial(_warm, ours)),
@@ -111,6 +113,33 @@ class Bench:
             "SDPA, compiled": (batch, partial(self.peer, preset, batch, compiled=True)),
         }
         self.compare(f"sampling, {preset}, batch {batch}", "sequences/s", SAMPLING_TARGET, 1, entries)
+
+    def fakes(self) -> None:
+        """The bundled model through `sample_batch`, beside the CPU engine on all of this machine's cores."""
+        model = reformer.load()
+        labels = list(range(len(model.classes)))
+        cases = [(2, {})] if self.dry else [(32_768, {}), (32_768, {"snr_db": (0, 20)})]
+        for n, prompt in cases:
+            call = partial(reformer.sample_batch, model, labels, n, **prompt)
+            for result, device in (("left on the GPU", self.device), ("brought to the CPU", None)):
+                calls = {OURS: partial(call, device=device), "CPU engine": partial(call, device="cpu")}
+                entries = {name: (n * len(labels), partial(_warm, work)) for name, work in calls.items()}
+                case = f"fakes, {n * len(labels)}{' with noise' * bool(prompt)}, {result}"
+                self.compare(case, "fakes/s", 1, 1, entries)
+
+    def training(self) -> None:
+        """Whole calls on a small set, beside the same calls on the CPU."""
+        data = reformer.make_dataset(
+            ["bpsk", "2fsk"], 10, window=128 if self.dry else 1024, seed=0, snr_db=20
+        )
+        steps, train = 1 if self.dry else 100, partial(reformer.train, data, progress=False)
+        jobs = {"classifier": partial(fit, data)}
+        if not self.dry:
+            jobs |= {"default": partial(train, codec="waveform"), "paper-nano": partial(train, "paper-nano")}
+        for case, job in jobs.items():
+            calls = {OURS: partial(job, device=self.device), "CPU": partial(job, device="cpu")}
+            entries = {name: (steps, partial(_warm_briefly, work, steps)) for name, work in calls.items()}
+            self.compare(f"training, {case}, {steps} steps", "steps/s", 1, 1, entries)
 
     def peer(self, preset: str, batch: int, compiled: bool) -> Work:
         w = self.weights(preset)
@@ -131,6 +160,11 @@ def _warm(work: Work) -> Work:
     return work
 
 
+def _warm_briefly(job: Callable[..., object], steps: int) -> Work:
+    job(steps=2)
+    return partial(job, steps=steps)
+
+
 def _nearest(slices: Tensor, codebook: Tensor) -> Tensor:
     return torch.cdist(slices, codebook).argmin(1)
 
@@ -141,7 +175,7 @@ def _stochastic(slices: Tensor, codebook: Tensor) -> Tensor:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["compile", "search", "attention", "sampling"])
+    parser.add_argument("part", choices=["compile", "search", "attention", "sampling", "fakes", "training"])
     parser.add_argument("preset", nargs="?")
     parser.add_argument("batch", nargs="?", type=int)
     parser.add_argument("--dry-run", action="store_true")

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "common/pointwise_binding.h"
 #include "cpu/api.h"
 
 namespace py = pybind11;
@@ -21,11 +22,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-constexpr int64_t kAny = -1, kMaxThreads = 1024, kMaxCodes = 1 << 20, kMaxWidth = 1 << 14;
-
-void require(bool holds, const std::string& message) {
-  if (!holds) throw py::value_error(message);
-}
+constexpr int64_t kMaxThreads = 1024, kMaxCodes = 1 << 20, kMaxWidth = 1 << 14;
 
 // The instruction sets that were built, best first, and whether this CPU runs each.
 struct Build {
@@ -51,10 +48,29 @@ std::vector<Build> builds() {
 }
 
 const Kernels& kernels_for(const std::string& isa) {
-  for (const Build& build : builds())
+  static const std::vector<Build> all = builds();
+  for (const Build& build : all)
     if (build.name == isa && build.runs) return *build.kernels;
   throw py::value_error("instruction set '" + isa + "' was not built or does not run on this CPU");
 }
+
+// Runs a pointwise job on the calling thread.
+struct Site {
+  using Jobs = Pointwise<>;
+  static constexpr int device = kCpu;
+  static constexpr int64_t kBrief = 4096;  // values: fewer take less time than handing the GIL over
+
+  explicit Site(py::handle isa) : jobs(kernels_for(isa.cast<std::string>()).pointwise) {}
+
+  template <typename Function, typename Job>
+  void run(Function function, const Job& job) const {
+    std::optional<py::gil_scoped_release> unlocked;
+    if (job.rows * job.count > kBrief) unlocked.emplace();
+    (jobs.*function)(job);
+  }
+
+  const Jobs& jobs;
+};
 
 // A checked view of a C-contiguous array. It keeps the array alive.
 template <typename T>
@@ -293,6 +309,7 @@ PYBIND11_MODULE(_cpu, module) {
   py::class_<Engine>(module, "Engine")
       .def(py::init<const py::dict&, bool, bool, const std::string&>())
       .def("generate", &Engine::generate);
+  bind_pointwise<Site>(module);
   module.def("search", &search);
   module.def("grow", &grow);
   module.def("decode", &decode);

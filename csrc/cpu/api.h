@@ -1,7 +1,7 @@
 // What the binding sees of the CPU kernels. kernels.cpp is compiled once for each instruction set.
 #pragma once
 
-#include <cstdint>
+#include "../common/api.h"
 
 namespace reformer {
 
@@ -13,21 +13,6 @@ struct Weights {
   const float *qkv, *qkv_bias, *out, *out_bias, *up, *up_bias, *down, *down_bias, *head, *head_bias;
   const int64_t* codes;
 };
-constexpr int64_t kMlpRatio = 4;
-
-struct Draw {
-  float temperature;  // 0 takes the likeliest token
-  int64_t top_k;      // 0 keeps all
-  float top_p;
-};
-
-struct Generation {
-  int64_t length;
-  const int64_t *labels, *keys;
-  int64_t* tokens;  // (sequences, length): negative entries are drawn, the others are given
-  float* logits;    // (sequences, length, vocabulary), or null
-  Draw draw;
-};
 
 struct Search {
   int64_t codes, dim;
@@ -35,17 +20,6 @@ struct Search {
   float temperature;
   uint64_t seed;
   int64_t* indices;
-};
-
-constexpr int kPast = 16, kStep = 8;
-
-// Shaped as `Predictors` in reformer_kernels/weights.py.
-struct Growth {
-  int64_t codes, steps, first;
-  const int64_t* tokens;  // (rows, steps)
-  float* x;               // (rows, kPast + kStep * steps, 2)
-  const float *means, *whiteners, *predictors, *anchor;
-  float limit;
 };
 
 constexpr int kHidden = 16, kFilters = 6;
@@ -79,6 +53,7 @@ struct Kernels {
   void (*grow)(const Growth&, Worklist&);
   void (*decode)(const Decoding&, Worklist&);
   float (*spin)(int64_t rounds);  // rounds * kSpinProducts multiply-adds in registers: the arithmetic limit
+  Pointwise<> pointwise;
 };
 constexpr int64_t kSpinProducts = 1536;
 

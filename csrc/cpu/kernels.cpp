@@ -1,4 +1,5 @@
 // The CPU kernels for one instruction set, which the build names in REFORMER_ISA and REFORMER_LANES.
+#include "../common/pointwise.h"
 #include "api.h"
 #include "decode.h"
 #include "generate.h"
@@ -39,6 +40,16 @@ void decode(const Decoding& job, Worklist& work) {
     for (int64_t row = first; row < first + count; ++row) decoder.run(row);
 }
 
+template <typename Job>
+void pointwise(const Job& job) {
+  for (int64_t r = 0; r < job.rows; ++r) {
+    const auto write = row(job, r);
+    const int count = job.count;
+#pragma omp simd
+    for (int i = 0; i < count; ++i) write(i);
+  }
+}
+
 float spin(int64_t rounds) {
   constexpr int kChains = 12;
   Words sums[kChains];
@@ -53,6 +64,8 @@ float spin(int64_t rounds) {
 
 }  // namespace
 
-const Kernels REFORMER_ISA{pack, release, tile, generate, search, grow, decode, spin};
+const Kernels REFORMER_ISA{pack,     release, tile,
+                           generate, search,  grow,
+                           decode,   spin,    {pointwise, pointwise, pointwise, pointwise, pointwise}};
 
 }  // namespace reformer

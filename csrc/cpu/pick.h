@@ -1,18 +1,12 @@
-// From scores to one index: the counterpart of `pick` and `uniform` in reformer_kernels.
+// From scores to one index: the counterpart of `pick` in reformer_kernels/reference.py.
 #pragma once
 
+#include "../common/scalar.h"
 #include "api.h"
 #include "vec.h"
 
 namespace reformer {
 namespace {
-
-INLINE float uniform(uint64_t key, uint64_t counter) {
-  uint64_t bits = key + (counter + 1) * 0x9E3779B97F4A7C15u;
-  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9u;
-  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBu;
-  return (float((bits ^ (bits >> 31)) >> 41) + 0.5f) / (1 << 23);
-}
 
 class Picker {
  public:

@@ -10,9 +10,9 @@ from types import ModuleType
 import torch
 
 from reformer_kernels import native, reference
+from reformer_kernels.gpu import engine
 
 BACKENDS = ("auto", "native", "reference")
-_GPU_MODULES = {"generate": "reformer_kernels.gpu.loop", "search": "reformer_kernels.gpu.search"}
 
 
 def probe(operation: str, device: torch.device) -> tuple[ModuleType | None, str | None]:
@@ -20,10 +20,10 @@ def probe(operation: str, device: torch.device) -> tuple[ModuleType | None, str 
     module: ModuleType
     if device.type == "cpu":
         module, reason = native, native.unavailable()
-    elif operation not in _GPU_MODULES:
-        module, reason = reference, None  # large batches of plain PyTorch are what a GPU is meant to run
+    elif device.type == "cuda" and operation != "search":
+        module, reason = engine, engine.unavailable(device)
     elif device.type == "cuda" and find_spec("triton"):
-        module = import_module(_GPU_MODULES[operation])
+        module = import_module("reformer_kernels.gpu.search")
         reason = module.unavailable(device)
     else:
         return None, f"there is no kernel for {device.type} in this installation"
@@ -38,10 +38,10 @@ def choose(operation: str, device: torch.device, backend: str = "auto") -> Calla
     if reason and backend == "native":
         raise ValueError(f"the native backend cannot be used: {reason}")
     if reason:
-        _say_once(reason)
+        say_once(f"using the slower PyTorch reference: {reason}")
     return getattr(module or reference, operation)
 
 
 @cache
-def _say_once(reason: str) -> None:
-    logging.getLogger("reformer.kernels").warning("using the slower PyTorch reference: %s", reason)
+def say_once(message: str) -> None:
+    logging.getLogger("reformer.kernels").warning("%s", message)

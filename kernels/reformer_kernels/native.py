@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from reformer_kernels import reference
+from reformer_kernels.pointwise import Pointwise
 from reformer_kernels.precision import float32
 from reformer_kernels.testing import random_weights
 from reformer_kernels.weights import Draw, Filters, Predictors, Weights
@@ -27,9 +28,17 @@ def module() -> Any:
 
 def instruction_set() -> str:
     """The best one that this CPU runs, unless REFORMER_ISA names another."""
-    return os.environ.get("REFORMER_ISA") or next(
-        k for k, runs in module().instruction_sets().items() if runs
-    )
+    return os.environ.get("REFORMER_ISA") or _best_instruction_set()
+
+
+@cache
+def _best_instruction_set() -> str:
+    return next(name for name, runs in module().instruction_sets().items() if runs)
+
+
+_pointwise = Pointwise(module, lambda _: instruction_set())
+derive, uniform, complex_normal = _pointwise.derive, _pointwise.uniform, _pointwise.complex_normal
+tone, interpolate = _pointwise.tone, _pointwise.interpolate
 
 
 @cache
@@ -48,7 +57,8 @@ def unavailable() -> str | None:
     )
     generate(w, labels, labels, tokens, Draw(), logits[0])
     reference.generate(w, labels, labels, tokens, Draw(), logits[1])
-    if not torch.allclose(logits[0], logits[1], atol=0.15):  # rounding to bytes moves them by about 0.02
+    close = torch.allclose(logits[0], logits[1], atol=0.15)  # rounding to bytes moves them by about 0.02
+    if not (close and _pointwise.agrees(torch.device("cpu"))):
         return f"its {instruction_set()} build disagrees with the reference"
     return None
 

@@ -1,9 +1,9 @@
-"""Random transformers, for tests, benchmarks and the check that each engine passes before its first use."""
+"""Random models, for tests, benchmarks and the check that each engine passes before its first use."""
 
 import torch
 from torch import Tensor
 
-from reformer_kernels.weights import MLP_RATIO, Weights
+from reformer_kernels.weights import MLP_RATIO, PAST, STEP, Predictors, Weights
 
 
 def random_weights(
@@ -47,3 +47,11 @@ def random_weights(
         codes=(codes - torch.arange(books)).clamp(min=1),
         final_norm=final_norm,
     )
+
+
+def random_predictors(codes: int, seed: int = 0) -> Predictors:
+    generator = torch.Generator().manual_seed(seed)
+    past, both = 2 * PAST, 2 * (PAST + STEP)
+    shapes = (codes, both), (codes, past, past), (codes, both, both - past), (PAST, 2)
+    means, whiteners, predictors, anchor = (0.1 * torch.randn(shape, generator=generator) for shape in shapes)
+    return Predictors(means, whiteners, predictors, torch.view_as_complex(anchor), limit=0.8)

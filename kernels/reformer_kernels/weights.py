@@ -92,6 +92,10 @@ class Predictors:
     anchor: Tensor | None  # (PAST,) complex: the filter that finds the phase, or None for no turn
     limit: float  # a past further out than this along an axis is followed less and less
 
+    def to(self, device: torch.device) -> "Predictors":
+        moved = {name: value.to(device) for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, limit=self.limit, **moved)
+
 
 @dataclass(frozen=True)
 class Filters:

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from reformer_kernels.backends import choose
+
 SILENT = 1e-18  # an amplitude whose square float32 still holds
 
 
@@ -29,10 +31,8 @@ def phasor(cycles: Tensor) -> Tensor:
 
 
 def tone(phase: Tensor, frequency: Tensor, count: int) -> Tensor:
-    """(N, count): `phasor(phase + frequency k)` from (N,) of each, as products of far fewer sines."""
-    side = math.isqrt(count - 1) + 1
-    near = frequency[:, None] * torch.arange(side, dtype=torch.float64, device=frequency.device)
-    return (phasor(phase[:, None] + side * near)[:, :, None] * phasor(near)[:, None]).flatten(1)[:, :count]
+    """(N, count): `phasor(phase + frequency k)` from (N,) of each."""
+    return choose("tone", frequency.device)(phase, frequency, count)
 
 
 def derotate(x: Tensor, frequency: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from reformer.data.modulation import rrc_response
 from reformer.dsp.phasors import phase_of, phasor, power, tone
+from reformer_kernels.backends import choose
 
 TAPS = 33
 MARGIN = 8  # symbols before and after a window whose pulses reach into it
@@ -148,8 +149,7 @@ class Pulse:
             return torch.fft.ifft(_fold(band, samples), norm="forward")[..., :length]
         factor = math.ceil(INTERPOLATED_PERIOD / self.period)
         ring = torch.fft.ifft(_fold(band, factor * samples), norm="forward")
-        time = factor * torch.arange(length, device=ring.device)
-        return _cubic(ring, time, time * path.clock[:, None])
+        return choose("interpolate", ring.device)(ring, factor, path.clock, length)
 
     def through_each_tap(self, values: Tensor, timing: Tensor, length: int) -> Tensor:
         """(N, TAPS, length): what a unit of each tap adds to `shape`."""
@@ -186,19 +186,6 @@ class Pulse:
 def centred(timing: Tensor) -> Tensor:
     """The same timing in [-0.4, 0.6), which keeps both 0 and half a symbol away from the wrap."""
     return (timing + 0.4) % 1 - 0.4
-
-
-def _cubic(ring: Tensor, time: Tensor, shift: Tensor) -> Tensor:
-    """Lagrange's cubic through periodic samples (..., N, S), at whole `time` (L,) plus `shift` (N, L)."""
-    whole = shift.floor()
-    t, first = shift - whole, (time + whole.long()) % ring.shape[-1]
-    ring = torch.cat([ring[..., -1:], ring, ring[..., :2]], -1)
-    first = first.expand(*ring.shape[:-1], -1)
-    outer, inner = t * (t - 1) * (1 / 6), (t + 1) * (t - 2) * 0.5
-    signal = torch.zeros(first.shape, dtype=ring.dtype, device=ring.device)
-    for i, weight in enumerate([outer * (2 - t), inner * (t - 1), inner * -t, outer * (t + 1)]):
-        signal.addcmul_(ring[..., i:].gather(-1, first), weight.to(ring.dtype))
-    return signal
 
 
 def _fold(band: Tensor, size: int) -> Tensor:

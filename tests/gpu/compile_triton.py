@@ -1,6 +1,6 @@
-"""Compiles the Triton kernels for one GPU generation with no GPU: `python compile_triton.py 90`.
+"""Compiles the Triton kernel for one GPU generation with no GPU: `python compile_triton.py 90`.
 
-The real launchers supply the arguments, so Triton specialises them as it would on a device. Prints JSON.
+The real launcher supplies the arguments, so Triton specialises it as it would on a device. Prints JSON.
 """
 
 import contextlib
@@ -12,8 +12,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from reformer_kernels.gpu import dense, runtime, search
-from reformer_kernels.testing import random_weights
+from reformer_kernels.gpu import runtime, search
 
 compiled = {}
 
@@ -37,11 +36,9 @@ triton.runtime.driver.set_active(
     SimpleNamespace(get_current_target=lambda: target, get_current_device=int, get_current_stream=int)
 )
 runtime.selected = lambda device: contextlib.nullcontext()
-for kernel in (search.search_kernel, dense.dense_kernel, dense.logits_kernel):
-    compile_only(kernel)
+compile_only(search.search_kernel)
 
 search.search(torch.ones(512, 64), torch.ones(128, 64), 1.0, 1)
 search.search(torch.ones(1, 2), torch.ones(256, 2), 1e-5, -(2**63), torch.ones(256))
 search.search(torch.ones(9, 20).bfloat16(), torch.ones(1, 20))
-dense.step(random_weights(1, 8, 64), torch.ones(1, 64), torch.zeros(1).long(), lambda _, qkv: qkv[:, 0])
 print(json.dumps(list(compiled.values())))

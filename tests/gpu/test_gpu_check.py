@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
@@ -32,16 +31,10 @@ def test_the_device_tests_pass_on_the_stand_in(dry_run):
     assert re.search(r"\| tests \| ok; \d\d+ passed", table), logs["tests"]
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_the_module_builds(dry_run):
-    table, logs = dry_run
-    assert "| build | ok |" in table, logs["build"]
-
-
 def test_every_case_is_timed_beside_all_its_peers(dry_run):
     table, logs = dry_run
     judged = re.findall(r"^\| (\w+), .*: (?:met|MISSED) \|$", table, re.MULTILINE)
-    assert judged == ["search", "search", "attention", "sampling"], logs
+    assert judged == ["search", "search", "attention", "sampling", "fakes", "fakes", "training"], logs
 
 
 def test_parts_that_fail_or_hang_hide_no_result_and_win_no_verdict(tmp_path):

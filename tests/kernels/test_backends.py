@@ -15,7 +15,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture
 def fresh():
-    caches = (native.module, native.unavailable, backends._say_once)
+    caches = (native.module, native.unavailable, backends.say_once)
     for cached in caches:
         cached.cache_clear()
     yield

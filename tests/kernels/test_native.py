@@ -19,6 +19,7 @@ from reformer_kernels import native, reference
 from reformer_kernels.random import derive, uniform
 from reformer_kernels.testing import random_weights
 from reformer_kernels.weights import Draw, Predictors
+from tests.kernels.pointwise_cases import CASES, check_case
 
 DRAWS = [Draw(), Draw(0.0), Draw(0.6), Draw(1.5, top_k=5), Draw(top_p=0.7), Draw(0.8, 9, 0.9), Draw(1e12, 3)]
 
@@ -275,3 +276,27 @@ def test_no_argument_reaches_the_kernels_unchecked(isa):
         native.module().Engine(arrays, True, False, "mmx")
     with pytest.raises(ValueError, match="slices"):
         native.search(torch.ones(3, 4), torch.ones(2, 5), 0.0, 0, None)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_pointwise_kernel_matches_its_reference(isa, case):
+    check_case(native, torch.device("cpu"), *case)
+
+
+@given(st.integers(0, 2**32), st.integers(0, 9), st.integers(0, 70), st.integers(1, 6), st.floats(-1, 1))
+@settings(max_examples=30)
+def test_pointwise_kernels_take_any_size(isa, seed, rows, count, step, clock):
+    keys = reference.derive(torch.tensor(seed), torch.arange(rows))
+    values = reference.uniform(keys, 0) * clock
+    ring = reference.complex_normal(keys, step * count + 1)
+    for case in [
+        ("complex_normal", keys, count),
+        ("tone", 9 * values, values, count),
+        ("interpolate", ring, step, values, count),
+    ]:
+        check_case(native, torch.device("cpu"), *case)
+
+
+def test_a_clock_that_is_not_finite_reads_nothing_outside_the_ring(isa):
+    clock = torch.tensor([torch.nan, torch.inf, -1e30])
+    assert not native.interpolate(torch.ones(3, 8) + 0j, 1, clock, 8)[:, 1:].isfinite().any()

@@ -1,9 +1,7 @@
-"""Generation on a GPU: one decode step, token draw included, is captured as a CUDA graph and replayed."""
+"""Generation for wide models: one decode step, draw included, is captured as a CUDA graph and replayed."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import cache
-from importlib.util import find_spec
 from math import ceil, prod
 from threading import Lock
 from typing import NamedTuple
@@ -12,11 +10,10 @@ import torch
 from torch import Tensor
 
 from reformer_kernels import reference
-from reformer_kernels.gpu import attention, dense, runtime
-from reformer_kernels.random import uniform
-from reformer_kernels.testing import random_weights
+from reformer_kernels.gpu import attention, runtime
 from reformer_kernels.weights import Draw, Weights
 
+MIN_BATCH = 16  # fewer sequences take no less time
 MAX_BATCH = 8192  # fills any GPU; more would only take memory
 FREE_SHARE = 0.5  # of free memory, the most that a batch takes
 KEPT_SHARE = 1 / 16  # of all memory, the most that graphs hold between calls
@@ -27,12 +24,11 @@ class _Step:
     """One decode step over fixed buffers. A graph freezes Python values, so all that varies is here."""
 
     def __init__(
-        self, w: Weights, batch: int, length: int, draw: Draw, dtype: torch.dtype, logits: bool
+        self, w: Weights, batch: int, length: int, draw: Draw, dtype: torch.dtype, biased: bool, logits: bool
     ) -> None:
         copies = {name: t.clone(memory_format=torch.contiguous_format) for name, t in w.tensors().items()}
         self.w = replace(w, final_norm=w.final_norm, **copies)
-        self.forward = dense.step if dense.usable(w.width, w.device) else reference.step
-        self.draw = draw
+        self.draw, self.biased = draw, biased
         self.cache = w.prompt.new_zeros(_cache_shape(w, batch), dtype=dtype)
         self.x = w.prompt.new_zeros(batch, w.width)
         self.books = w.codes.new_zeros(batch)
@@ -44,7 +40,7 @@ class _Step:
     def __call__(self) -> None:
         w, t = self.w, self.position
         x = self.x + w.position[t] if len(w.position) else self.x
-        scores = self.forward(w, x, self.books, self._attend)
+        scores = reference.step(w, x, self.books, self._attend)
         if self.logits is not None:
             self.logits.index_copy_(0, t, scores[None])
         given = self.tokens[t]
@@ -54,14 +50,15 @@ class _Step:
         t += 1
 
     def _attend(self, layer: int, qkv: Tensor) -> Tensor:
-        return attention.attend(qkv, self.cache[layer], self.w.distance[layer], self.position)
+        distance = self.w.distance[layer] if self.biased else None
+        return attention.attend(qkv, self.cache[layer], self.w.span, self.position, distance)
 
     def load(self, labels: Tensor, keys: Tensor, tokens: Tensor) -> None:
         """Start these sequences in the first rows. Other rows run on with valid leftovers, unread."""
         count, length = tokens.shape
         self.x[:count] = self.w.prompt[labels]
         self.books[:count] = self.w.book(labels)
-        self.u[:, :count] = uniform(keys, torch.arange(length, device=keys.device)[:, None])
+        self.u[:, :count] = reference.uniform(keys, torch.arange(length, device=keys.device)[:, None])
         self.tokens[:, :count] = tokens.T
         self.position.zero_()
 
@@ -82,19 +79,15 @@ def generate(
 ) -> None:
     """`reference.generate` for weights on a GPU, with float32 arithmetic and a float16 cache."""
     count, length = tokens.shape
-    if not count or not length:
-        return
-    if w.width // w.heads > attention.MAX_HEAD_SIZE:
-        return reference.generate(w, labels, keys, tokens, draw, logits)
-    _check_indices(w, labels, tokens)
     w = replace(w, distance=w.distance[:, :, :length])
-    dtype, shapes = _cache_dtype(w), tuple(t.shape for t in w.tensors().values())
+    dtype = torch.float16 if attention.half_holds(w) else torch.float32
+    shapes = tuple(t.shape for t in w.tensors().values())
     with _lock, runtime.selected(w.device), torch.autocast(w.device.type, enabled=False):
-        free, total = runtime.memory()
+        free, total = runtime.free_bytes(w.device), runtime.total_bytes(w.device)
         row_bytes = _row_bytes(w, length, dtype, logits is not None)
-        passes = ceil(count / max(1, min(MAX_BATCH, int(free * FREE_SHARE) // row_bytes)))
-        batch = ceil(count / passes)
-        recipe = (batch, length, draw, dtype, logits is not None)
+        most = max(1, min(MAX_BATCH, int(free * FREE_SHARE) // row_bytes))
+        batch = min(_bucket(ceil(count / ceil(count / most))), most)
+        recipe = (batch, length, draw, dtype, bool(w.distance.any()), logits is not None)
         key = (w.device, shapes, w.final_norm, recipe)
         if (graph := _kept.pop(key, None)) is None:
             with torch.inference_mode(False), torch.no_grad():  # a later call may be outside inference mode
@@ -118,20 +111,10 @@ def generate(
             del _kept[next(iter(_kept))]
 
 
-def _check_indices(w: Weights, labels: Tensor, tokens: Tensor) -> None:
-    """An index out of range on a GPU would end all CUDA work in the process, so it is refused here."""
-    if 0 < len(w.position) < tokens.shape[1]:
-        raise ValueError(f"the model has {len(w.position)} positions, fewer than {tokens.shape[1]} tokens")
-    if ((labels < 0) | (labels >= len(w.prompt))).any():
-        raise ValueError(f"labels must be from 0 to {len(w.prompt) - 1}")
-    if tokens.amax() >= w.embed.shape[1]:
-        raise ValueError(f"given tokens must be below {w.embed.shape[1]}")
-
-
-def _cache_dtype(w: Weights) -> torch.dtype:
-    """float16, unless a key or a value could overflow it. A normalised input is at most sqrt(width) long."""
-    bound = w.qkv.norm(dim=2) * w.width**0.5 + w.qkv_bias.abs()
-    return torch.float16 if (bound < torch.finfo(torch.float16).max).all() else torch.float32
+def _bucket(count: int) -> int:
+    """A graph's batch for `count` sequences: 16, 24, 32, 48 and so on, so that calls share graphs."""
+    power = max(MIN_BATCH, 1 << (count - 1).bit_length())
+    return 3 * power // 4 if power > MIN_BATCH and count <= 3 * power // 4 else power
 
 
 def _cache_shape(w: Weights, batch: int) -> tuple[int, ...]:
@@ -145,27 +128,6 @@ def _weight_bytes(w: Weights) -> int:
 def _row_bytes(w: Weights, length: int, dtype: torch.dtype, logits: bool) -> int:
     """An upper estimate of what one sequence takes: its cache, its buffers and a step's temporaries."""
     vocabulary = w.head.shape[1]
-    gathered_head = vocabulary * w.width if len(w.head) > 1 and not dense.usable(w.width, w.device) else 0
+    gathered_head = vocabulary * w.width if len(w.head) > 1 else 0
     floats = length * (12 + vocabulary * logits) + 16 * (w.width + vocabulary) + gathered_head
     return prod(_cache_shape(w, 1)) * dtype.itemsize + 4 * floats
-
-
-@cache
-def unavailable(device: torch.device) -> str | None:
-    """Why `generate` cannot be used on `device`, or None."""
-    if find_spec(attention.MODULE) is None:
-        return "the CUDA kernel is not built: reinstall with nvcc on the PATH"
-    return runtime.failure("CUDA generation", _agrees, device)
-
-
-def _agrees(device: torch.device) -> bool:
-    """Whether a tiny model, run past its span, gives the reference's logits and its draws from them."""
-    w = random_weights(2, 2, 16, codes=12, classes=2, books=2, span=3, positions=0)
-    labels, keys = torch.tensor([1, 0]), torch.tensor([5, -6])
-    tokens, logits = torch.full((2, 5), -1, device=device), w.prompt.new_empty(2, 5, 12, device=device)
-    generate(w.to(device), labels.to(device), keys.to(device), tokens, Draw(), logits)
-    tokens, logits = tokens.cpu(), logits.cpu()
-    expected = torch.empty_like(logits)
-    reference.generate(w, labels, keys, tokens.clone(), Draw(), expected)
-    drawn = reference.pick(logits.flatten(0, 1), uniform(keys[:, None], torch.arange(5)).flatten(), Draw())
-    return torch.allclose(logits, expected, rtol=0, atol=0.01) and drawn.equal(tokens.flatten())

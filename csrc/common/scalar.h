@@ -1,0 +1,82 @@
+// Random numbers and elementary functions of one value, for the CPU and for CUDA.
+//
+// They have no branch, table or library call, so a compiler can vectorise the loops around them.
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define SCALAR __device__ __forceinline__
+#else
+#define SCALAR inline __attribute__((always_inline))
+#endif
+
+namespace reformer {
+namespace {
+
+struct Complex {
+  float re, im;
+};
+
+template <typename To, typename From>
+SCALAR To same_bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// Output number `counter` of the SplitMix64 stream that starts at `key`.
+SCALAR uint64_t derive(uint64_t key, uint64_t counter) {
+  uint64_t bits = key + (counter + 1) * 0x9E3779B97F4A7C15u;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9u;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBu;
+  return bits ^ (bits >> 31);
+}
+
+// Strictly between 0 and 1, from the low 23 bits.
+SCALAR float fraction(uint32_t bits) { return (float(int32_t(bits & 0x7FFFFF)) + 0.5f) * (1.f / (1 << 23)); }
+
+SCALAR float uniform(uint64_t key, uint64_t counter) { return fraction(derive(key, counter) >> 41); }
+
+// exp(2 pi j phase / 2^32), within 3e-7: Taylor's series about the nearer of 0 and pi.
+SCALAR Complex phasor(uint32_t phase) {
+  const uint32_t flip = (phase + 0x40000000u) & 0x80000000u;
+  const float x = float(int32_t(phase - flip)) * (6.283185307179586f / 4294967296.f), s = x * x;
+  const float cosine =
+      1 + s * (-1.f / 2 +
+               s * (1.f / 24 +
+                    s * (-1.f / 720 + s * (1.f / 40320 + s * (-1.f / 3628800 + s * (1.f / 479001600))))));
+  const float sine =
+      x +
+      x * s * (-1.f / 6 + s * (1.f / 120 + s * (-1.f / 5040 + s * (1.f / 362880 + s * (-1.f / 39916800)))));
+  return {same_bits<float>(same_bits<uint32_t>(cosine) ^ flip),
+          same_bits<float>(same_bits<uint32_t>(sine) ^ flip)};
+}
+
+// ln x for a normal, positive x = m 2^e with m within sqrt 2 of 1: e ln 2 + 2 atanh((m - 1) / (m + 1)).
+SCALAR float logarithm(float x) {
+  constexpr int32_t kRootHalf = 0x3F3504F3;
+  const int32_t bits = same_bits<int32_t>(x) - kRootHalf;
+  const float m = same_bits<float>((bits & 0x7FFFFF) + kRootHalf), t = (m - 1) / (m + 1), s = t * t;
+  return float(bits >> 23) * 0.6931471805599453f +
+         t * (2 + s * (2.f / 3 + s * (2.f / 5 + s * (2.f / 7 + s * (2.f / 9)))));
+}
+
+// A circular Gaussian value of power 1, by Box and Muller's transform of the two halves of `bits`.
+SCALAR Complex complex_normal(uint64_t bits) {
+  const float radius = sqrtf(-logarithm(fraction(bits)));
+  const Complex direction = phasor((uint32_t(bits >> 32) << 9) + (1 << 8));
+  return {radius * direction.re, radius * direction.im};
+}
+
+// The part of `cycles` beyond a whole number, in units of 2^-64, so that sums of phases wrap by themselves.
+SCALAR uint64_t fixed_phase(double cycles) {
+  const double part = cycles - floor(cycles);
+  return part < 1 ? uint64_t(part * 18446744073709551616.) : 0;
+}
+
+}  // namespace
+}  // namespace reformer
