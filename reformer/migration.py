@@ -1,4 +1,4 @@
-"""Bring models and checkpoints of format 1 to format 2. All here are plain trees, as files hold them."""
+"""Bring models and checkpoints of formats 1 and 2 to format 3. All here are plain trees, as files hold them."""
 
 from typing import Any
 
@@ -15,9 +15,21 @@ _SETTINGS = {
 
 def migrated(tree: Tree) -> Tree:
     """A model's or a checkpoint's tree in the current format."""
-    if tree["version"] > 1:
-        return tree
-    return _model(tree) if tree["kind"] == "model" else _checkpoint(tree)
+    if tree["version"] < 2:
+        tree = _model(tree) if tree["kind"] == "model" else _checkpoint(tree)
+    if tree["version"] < 3:
+        for part in _parts(tree):
+            if "colour" in part:
+                part["background"] = {"colour": part.pop("colour")[None]}
+    return tree
+
+
+def _parts(tree: Tree) -> list[Tree]:
+    """Those of a model, or of the classes that a checkpoint has fitted."""
+    if tree["kind"] == "model":
+        return tree["tokenizer"]["parts"]
+    stage = tree["stages"].get("tokenizer", {})
+    return [] if "step" in stage else [part for each in stage.values() for part in each["parts"]]
 
 
 def _model(tree: Tree) -> Tree:

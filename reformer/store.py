@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from reformer.files import atomic
 from reformer.migration import migrated
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _TENSOR, _COMPLEX = "$tensor", "$complex"
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from reformer.channel.background import Background
 from reformer.channel.measure import levels
 from reformer.channel.pool import Pool
 from reformer.channel.prompt import Prompt
@@ -13,7 +14,7 @@ from reformer.channel.receiver import Receiver
 from reformer.codecs.base import Codec, Encoded
 from reformer.codecs.kinds import LEAST_STEPS
 from reformer.dsp.phasors import derotate, power
-from reformer.dsp.spectrum import CLEANEST, are_shares, filtered, noise_ratio, shaped
+from reformer.dsp.spectrum import CLEANEST, are_shares, filtered, noise_ratio
 from reformer_kernels.random import complex_normal, derive
 
 SAMPLES_AT_ONCE = 1 << 17
@@ -29,14 +30,14 @@ class Part:
     pool: Pool
     share: float = 1.0  # of the class's windows
     receiver: Receiver = field(default_factory=Receiver)
-    colour: Tensor = field(default_factory=lambda: torch.ones(1))  # the spectrum of `Channel.noise`
+    background: Background = field(default_factory=Background)  # what `Channel.noise` is the power of
     passband: Tensor | None = None  # the receiver's filter around the carrier, as shares of power
     least_noise: float = CLEANEST  # the cleanest that fakes can be, as noise power over signal power
     scale: float = 1.0  # windows are divided by this for the codec
     looks: Tensor | None = None  # (2, F): the mean and deviation of its windows' `kinds.features`
 
     def __post_init__(self) -> None:
-        filters = are_shares(self.colour) and (self.passband is None or are_shares(self.passband))
+        filters = self.passband is None or are_shares(self.passband)
         if not (filters and self.least_noise > 0 and self.share > 0 and self.scale > 0):
             raise ValueError("a class's noise, share or scale is out of range")
         if self.pool.levels and self.pool.levels.log_chances.shape[1:] != self.codec.weights.shape:
@@ -74,7 +75,37 @@ class Part:
         gain, noise = channel.gain.where(~lost, rough.gain), channel.noise.where(~lost, rough.noise)
         return encoded._replace(channel=replace(channel, gain=gain, noise=noise))
 
-    def draw(self, tokens: Tensor, keys: Tensor, prompt: Prompt) -> Encoded:
+    @property
+    def holds_noise(self) -> bool:
+        """Whether the tokens hold the noise, so that `transmit` is not free of it."""
+        return not self.codec.traits.symbols
+
+    @property
+    def burst_length(self) -> int | None:
+        """The samples in its longest burst, or None if the signal never pauses."""
+        return None
+
+    def token_count(self, length: int) -> int:
+        return self.codec.token_count(length)
+
+    def given(self, keys: Tensor, length: int) -> Tensor | None:
+        """The tokens (N, T) that fakes start from, -1 where the prior draws. `draw` takes the same keys."""
+        return None
+
+    def spans(self, encoded: Encoded, length: int) -> Tensor | None:
+        """(N, B, 2): each burst's first sample and the one after its last, or None if nothing pauses.
+
+        They lie within `length`, in order. Rows are padded, anywhere, by spans of no samples.
+        """
+        return None
+
+    def noise(self, encoded: Encoded, keys: Tensor, length: int) -> Tensor | None:
+        """The background (N, length), at the power `Channel.noise` beside a signal of power 1."""
+        if not encoded.channel.noise.any():
+            return None
+        return self.background.draw(derive(keys, _NOISE), length) * encoded.channel.noise.sqrt()[:, None]
+
+    def draw(self, tokens: Tensor, keys: Tensor, prompt: Prompt = Prompt(), *, length: int = 0) -> Encoded:  # noqa: B008
         """Tokens (N, T) with a channel for each, from its random key."""
         channel, settings = self.pool.draw(keys, tokens)
         return Encoded(tokens, prompt.impose(channel, keys), settings)
@@ -106,10 +137,8 @@ class Part:
                     signal = signal * (1 + own.minimum(channel.white)).sqrt()[:, None]
             spread = (missing * power(signal).mean(1)).sqrt()
             noise = complex_normal(derive(keys, _NOISE), length) * spread[:, None]
-        elif channel.noise.any():
-            noise = complex_normal(derive(keys, _NOISE), length) * channel.noise.sqrt()[:, None]
-            if len(self.colour) > 1:
-                noise = shaped(noise, self.colour)
+        else:
+            noise = self.noise(encoded, keys, length)
         if noise is not None and self.receiver.real:
             noise = noise.real * math.sqrt(2)
         return self.receiver.apply(

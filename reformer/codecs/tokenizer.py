@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reformer.channel.background import BACKGROUND
 from reformer.channel.pool import POOL
 from reformer.channel.receiver import RECEIVER
 from reformer.codecs.base import Codec
@@ -92,7 +93,7 @@ _PART = {
     "pool": POOL,
     "share": float,
     "receiver": RECEIVER,
-    "colour": Tensor,
+    "background": BACKGROUND,
     "passband": Tensor | None,
     "least_noise": float,
     "scale": float,

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reformer import ranks
+from reformer.channel.background import Background
 from reformer.channel.receiver import Receiver
 from reformer.channel.spread import SAMPLES, spread
 from reformer.codecs.base import Setup
@@ -78,7 +79,7 @@ def fit_codecs(
         pools, modulators, white = (
             [parts[i].pool for i in free],
             [parts[i].codec.modulator for i in free],
-            [len(parts[i].colour) == 1 for i in free],
+            [parts[i].background.is_white for i in free],
         )
         pools = spread(pools, modulators, white, run.generator(STREAM))
         for index, pool in zip(free, pools, strict=True):
@@ -112,7 +113,7 @@ def _part(x: Tensor, label: int, receiver: Receiver, choice: Choice, effort: flo
     x = x[choice.rows[: min(SAMPLES, max(32, int(effort * CHANNEL_SAMPLES) // x.shape[1]))]]
     found, seen = choice.codec.surroundings(x), features(x)
     looks = torch.stack([seen.mean(0), (seen.var(0, correction=0) + LEAST_DEVIATION**2).sqrt()])
-    part = Part(label, choice.codec, found.pool, choice.share, receiver, found.colour)
+    part = Part(label, choice.codec, found.pool, choice.share, receiver, Background(found.colour[None]))
     part = replace(part, least_noise=found.least_noise, looks=looks)
     if part.codec.traits.symbols:
         part = replace(part, passband=_passband(part, x[:PASSBAND_WINDOWS]))
@@ -127,7 +128,7 @@ def _passband(part: Part, x: Tensor) -> Tensor | None:
     if (signal < MOST_SPILL * real).all():
         return None
     share = (encoded.channel.noise / (1 + encoded.channel.noise)).median()
-    noise = F.interpolate(part.colour[None, None], len(real), mode="linear")[0, 0] * share
+    noise = F.interpolate(part.background.colour[None], len(real), mode="linear")[0, 0] * share
     noise = noise.roll(-round(len(real) * float(encoded.channel.frequency.median())))
     wanted = torch.maximum(real - noise, real / 10)  # beside the noise, the rest cannot be told more finely
     # Inside the band the two differ only by the data that they happen to carry.
@@ -141,10 +142,11 @@ def _before_rounding(part: Part) -> Part:
     if not (part.receiver.step and samples.noise.any()):
         return part
     rounding = part.receiver.step**2 / 6 / (samples.noise * samples.gain.square()).clamp(min=1e-36)
-    if len(part.colour) == 1:
-        colour, kept = part.colour, (1 - rounding).clamp(min=LEAST_KEPT)
+    colour = part.background.colour
+    if part.background.is_white:
+        kept = (1 - rounding).clamp(min=LEAST_KEPT)
     else:
-        colour = torch.maximum(part.colour - rounding.median(), LEAST_KEPT * part.colour)
+        colour = torch.maximum(colour - rounding.median(), LEAST_KEPT * colour)
         colour, kept = colour / colour.mean(), colour.mean()
     pool = replace(part.pool, samples=replace(samples, noise=samples.noise * kept))
-    return replace(part, pool=pool, colour=colour)
+    return replace(part, pool=pool, background=replace(part.background, colour=colour))

@@ -117,7 +117,7 @@ def test_the_bundled_model_is_small(bundled):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda h, t: h.update(version=3), "newer ReFormer"),
+        (lambda h, t: h.update(version=4), "newer ReFormer"),
         (lambda h, t: h.update(kind="checkpoint"), "not a ReFormer model"),
         (lambda h, t: h.update(window=10**9), "128 to 4096"),
         (lambda h, t: h.update(classes=["a", "a"]), "class names"),
