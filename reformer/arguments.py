@@ -1,6 +1,7 @@
 """Checks of the arguments that several public calls share."""
 
 import operator
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ def whole(name: str, value: Any, least: int) -> int:
     if number < least:
         raise ValueError(f"{name} must be at least {least}, not {number}")
     return number
+
+
+def check_names(given: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise TypeError(f"unknown option {unknown[0]!r}: choose from {', '.join(sorted(known))}")
 
 
 def seed_or_random(seed: int | None) -> int:

@@ -67,9 +67,13 @@ class Pool:
         if not fits:
             raise ValueError("the stored channels have the wrong shape")
 
-    def draw(self, keys: Tensor, tokens: Tensor) -> tuple[Channel, dict[str, Tensor]]:
+    def draw(self, keys: Tensor, tokens: Tensor | None) -> tuple[Channel, dict[str, Tensor]]:
+        """A channel for each key, at a level that suits its `tokens`, unless they are another codec's."""
         u = uniform(keys[:, None], torch.arange(2 + len(self.jitter)))
-        rows = self.levels.draw(tokens.cpu(), u) if self.levels else (u[:, 0] * len(self.samples)).long()
+        if self.levels and tokens is not None:
+            rows = self.levels.draw(tokens.cpu(), u)
+        else:
+            rows = (u[:, 0] * len(self.samples)).long()
         drawn = {name: values[rows] for name, values in (vars(self.samples) | self.settings).items()}
         for i, (name, most) in enumerate(self.jitter.items(), 2):
             drawn[name] = drawn[name] + most * (2 * u[:, i] - 1)

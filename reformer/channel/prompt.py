@@ -1,43 +1,77 @@
-"""What the user fixes about a fake's channel. The rest is drawn as in the training data."""
+"""What the user fixes about a channel: the options that sampling and `make_dataset` share."""
 
-from dataclasses import dataclass, replace
+import reprlib
+from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from reformer.channel.state import Channel
+from reformer.data.options import as_bounds
 from reformer_kernels.random import derive, uniform
 
 Range = tuple[float, float]
+MOST_SNR_DB = 200
+# Each prompt's least and greatest value. The order is that of their random draws.
+LIMITS = {
+    "snr_db": (-MOST_SNR_DB, MOST_SNR_DB),
+    "frequency_offset": (-0.5, 0.5),
+    "phase": (-1e6, 1e6),
+    "multipath": (0, 256),
+    "doppler": (0, 0.5),
+    "clock_ppm": (-1e5, 1e5),
+    "phase_noise": (0, 3.0),
+    "frequency_shift": (-0.5, 0.5),
+}
 _STREAM = 1 << 32  # of a channel's key, clear of the counters that draw the rest of it
 
 
 @dataclass(frozen=True)
 class Prompt:
-    snr_db: Range | None = None
-    frequency_offset: Range | None = None
-    phase: Range | None = None
+    ranges: dict[str, Range] = field(default_factory=dict)  # of the prompts that are given
+    sweep: tuple[float, ...] = ()  # values of `snr_db` that are taken in turn
+
+    @staticmethod
+    def of(**given: Any) -> "Prompt":
+        """From a value, a (low, high) range or None for any of LIMITS. `snr_db` may also be a sweep."""
+        sweep = _sweep(given.get("snr_db"))
+        if sweep:
+            given["snr_db"] = (min(sweep), max(sweep))
+        ranges = {name: as_bounds(name, v, *LIMITS[name]) for name, v in given.items() if v is not None}
+        return Prompt(ranges, sweep)
 
     def __bool__(self) -> bool:
-        return any(vars(self).values())
+        return bool(self.ranges)
 
-    def draw(self, keys: Tensor) -> dict[str, Tensor]:
-        """For each field that is given, a value for each key."""
-        u = uniform(derive(keys, _STREAM)[:, None], torch.arange(3)).T
-        ranges = zip(vars(self).items(), u, strict=True)
-        return {name: span[0] + (span[1] - span[0]) * draw for (name, span), draw in ranges if span}
+    def __contains__(self, name: str) -> bool:
+        return name in self.ranges
 
-    def impose(self, channel: Channel, keys: Tensor) -> Channel:
+    def most(self, name: str) -> float:
+        """The greatest magnitude that is asked for; 0 if it is not."""
+        return max(map(abs, self.ranges.get(name, (0.0,))))
+
+    def draw(self, keys: Tensor, numbers: Tensor) -> dict[str, Tensor]:
+        """For each prompt that is given, a value for each key. A sweep goes by the windows' `numbers`."""
         if not self:
-            return channel
-        asked = self.draw(keys)
-        channel = replace(
-            channel,
-            frequency=asked.get("frequency_offset", channel.frequency),
-            phase=asked.get("phase", channel.phase),
-        )
-        if self.snr_db is None:
-            return channel
-        white = 10 ** (-asked["snr_db"] / 10)
-        gain = channel.gain * ((1 + channel.noise) / (1 + white)).sqrt()  # the total power stays as it was
-        return replace(channel, gain=gain, white=white, noise=torch.zeros_like(white))
+            return {}
+        u = uniform(derive(keys, _STREAM)[:, None], torch.arange(len(LIMITS), device=keys.device))
+        spans = ((name, self.ranges.get(name), u[:, i]) for i, name in enumerate(LIMITS))
+        drawn = {name: span[0] + (span[1] - span[0]) * draw for name, span, draw in spans if span}
+        if self.sweep:
+            drawn["snr_db"] = torch.tensor(self.sweep, device=keys.device)[numbers % len(self.sweep)]
+        return drawn
+
+    def impose(self, channel: Any, keys: Tensor) -> Any:
+        return channel
+
+
+def _sweep(value: Any) -> tuple[float, ...]:
+    """The values of a `range`, or of a sequence of three or more. Two are a low and a high end."""
+    if not isinstance(value, range) and (value is None or np.ndim(value) != 1 or len(value) < 3):
+        return ()
+    levels = np.asarray(value[:10_001], float)
+    if not 0 < len(levels) <= 10_000 or not (abs(levels) <= MOST_SNR_DB).all():
+        wanted = f"1 to 10,000 values in [{-MOST_SNR_DB}, {MOST_SNR_DB}]"
+        raise ValueError(f"a sweep of snr_db must have {wanted}, not {reprlib.repr(value)}")
+    return tuple(levels.tolist())

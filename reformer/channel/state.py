@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reformer.channel.propagation import phase_walk, real_normal
 from reformer.dsp.phasors import phasor, power, tone
 from reformer.dsp.pulses import MOST_CLOCK_ERROR, TAPS, Path
 from reformer.store import Layout
-from reformer_kernels.random import complex_normal, derive
+from reformer_kernels.random import derive
 
 DRIFT_SAMPLES = 8192  # a drifting carrier slows and turns back over about this many, so it stays in the band
 FADING_SAMPLES = 256
@@ -27,7 +28,7 @@ class Channel:
 
     gain: Tensor
     noise: Tensor  # power, over the signal's, in the class's own spectrum
-    white: Tensor  # the same for white noise that a prompt asks for
+    white: Tensor  # the same for white noise that a prefix has beyond its class's
     frequency: Tensor  # cycles a sample
     phase: Tensor  # radians at sample 0
     drift: Tensor  # the change of `frequency` in a sample
@@ -91,22 +92,27 @@ class Channel:
         """`signal` (N, L) with the carrier's drift and noise. Its phase is left alone at sample `anchor`."""
         length = signal.shape[1]
         if self.phase_noise.any() or self.drift.any():
-            steps = _normal(derive(keys, 0), length) * (self.phase_noise[:, None] / (2 * math.pi))
+            steps = phase_walk(self.phase_noise, derive(keys, 0), length)
             if self.drift.any():
                 time = torch.arange(length, device=signal.device) - anchor
                 steps += self.drift[:, None] * DRIFT_SAMPLES * torch.sin(time / DRIFT_SAMPLES)
             cycles = steps.cumsum(1)
             signal = signal * phasor(cycles - cycles[:, anchor, None])
         if self.amplitude_noise.any():  # a step is counted as it comes and as it goes
-            walk = _normal(derive(keys, 1), length + FADING_SAMPLES).cumsum(1)
+            walk = real_normal(derive(keys, 1), length + FADING_SAMPLES).cumsum(1)
             recent = (walk[:, FADING_SAMPLES:] - walk[:, :length]) / math.sqrt(2)
             signal = signal * (1 + self.amplitude_noise[:, None] * recent)
         return signal
 
     def apply(self, signal: Tensor, noise: Tensor | None) -> Tensor:
         """The windows (N, L) in which `signal` arrives."""
-        if self.frequency.any() or self.phase.any():
-            signal = signal * self.carrier(signal.shape[1])
+        return self.front_end(self.on_carrier(signal), noise)
+
+    def on_carrier(self, signal: Tensor) -> Tensor:
+        return signal * self.carrier(signal.shape[1]) if self.frequency.any() or self.phase.any() else signal
+
+    def front_end(self, signal: Tensor, noise: Tensor | None) -> Tensor:
+        """Noise, I/Q imbalance, DC and gain, for a `signal` that is on its carrier."""
         if noise is not None:
             signal = signal + noise
         if self.rx_image.any() or self.dc.any():
@@ -117,11 +123,6 @@ class Channel:
         """The inverse of `apply`, with the noise left in."""
         x, image = x / self.gain[:, None] - self.dc[:, None], self.rx_image[:, None]
         return (x - image * x.conj()) / (1 - power(image)) * self.carrier(x.shape[1]).conj()
-
-
-def _normal(keys: Tensor, count: int) -> Tensor:
-    """(N, count) real values of variance 1."""
-    return torch.view_as_real(complex_normal(keys, (count + 1) // 2)).flatten(1)[:, :count] * math.sqrt(2)
 
 
 def _restored(impairments: dict[str, Tensor]) -> Channel:

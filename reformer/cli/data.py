@@ -5,11 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
-from reformer.cli.options import Output, OutputFormat, Overwrite, names_option, range_option
+from reformer.cli.options import (
+    Output,
+    OutputFormat,
+    Overwrite,
+    given,
+    names_option,
+    range_option,
+    snr_option,
+    takes_prompts,
+)
 
 _CHANNEL = "Channel, drawn for each window"
 
 
+@takes_prompts("frequency_shift", panel=_CHANNEL)
 def dataset(
     output: Output,
     classes: Annotated[list[str] | None, names_option("Default: the paper's six.")] = None,
@@ -17,20 +27,18 @@ def dataset(
     window: Annotated[int, typer.Option(help="Samples a window.")] = 1024,
     seed: Annotated[int | None, typer.Option(help="Default: new signals at each run.")] = None,
     sps: Annotated[Any, range_option("Samples a symbol. Default: 2, and 16 for FSK.", _CHANNEL)] = None,
-    snr_db: Annotated[Any, range_option("Signal over noise in the full band.", _CHANNEL)] = None,
-    phase: Annotated[Any, range_option("Radians.", _CHANNEL)] = 0,
-    frequency_offset: Annotated[Any, range_option("Cycles a sample.", _CHANNEL)] = 0,
+    snr_db: Annotated[Any, snr_option(_CHANNEL)] = None,
     timing: Annotated[Any, range_option("Delay in samples.", _CHANNEL)] = 0,
     whole_timing: Annotated[
         bool, typer.Option("--whole-timing", help="Delay by whole samples only.", rich_help_panel=_CHANNEL)
     ] = False,
-    multipath: Annotated[Any, range_option("Samples in which echoes fall by 1/e.", _CHANNEL)] = 0,
     iq_gain_db: Annotated[Any, range_option("Gain of Q over I.", _CHANNEL)] = 0,
     iq_skew: Annotated[Any, range_option("Quadrature error in radians.", _CHANNEL)] = 0,
     rolloff: Annotated[float, typer.Option(help="Of the root-raised-cosine pulse.")] = 0.35,
     sample_rate: Annotated[float | None, typer.Option(help="In Hz; recorded in the file.")] = None,
     format: OutputFormat = None,
     overwrite: Overwrite = False,
+    **prompts: Any,
 ) -> None:
     """Synthesise a labelled data set; by default the paper's."""
     from reformer.data.synth import PAPER_CLASSES, make_dataset
@@ -45,16 +53,14 @@ def dataset(
         window=window,
         seed=seed,
         snr_db=snr_db,
-        phase=phase,
-        frequency_offset=frequency_offset,
         timing=timing,
         whole_timing=whole_timing,
         sps=sps,
         rolloff=rolloff,
-        multipath=multipath,
         iq_gain_db=iq_gain_db,
         iq_skew=iq_skew,
         sample_rate=sample_rate,
+        **given(prompts),
     )
     files = " and ".join(map(str, signals.save(output, overwrite, format=format)))
     print(f"Wrote {len(signals)} windows of {len(signals.classes)} classes to {files}")

@@ -7,18 +7,21 @@ import typer
 
 from reformer.cli.data import show_data
 from reformer.cli.options import (
+    PROMPT_PANEL,
+    Channel,
     Device,
     Output,
     OutputFormat,
     Overwrite,
     names_option,
-    range_option,
     reads_data,
+    snr_option,
+    takes_prompts,
 )
 from reformer.files import is_model
 
 Steps = Annotated[int | None, typer.Option(help="Bound on the optimiser steps of each stage.")]
-_SHAPE, _PROMPT = "Over the preset", "Prompts, for the default preset"
+_SHAPE = "Over the preset"
 Size = Annotated[int | None, typer.Option(rich_help_panel=_SHAPE)]
 
 
@@ -29,7 +32,7 @@ def train(
     preset: Annotated[str | None, typer.Option(help="default, paper-nano or paper-monai.")] = None,
     codec: Annotated[
         list[str] | None,
-        names_option("auto, linear, fsk, ofdm or waveform: one for all, or each as CLASS=KIND."),
+        names_option("auto, linear, fsk, ofdm, pulses or waveform: one for all, or each as CLASS=KIND."),
     ] = None,
     seed: int = 0,
     steps: Steps = None,
@@ -85,6 +88,7 @@ def _codecs(options: list[str], classes: list[str]) -> dict[str, str]:
     return common | {name: kind for name, equals, kind in pairs if equals}
 
 
+@takes_prompts()
 def sample(
     output: Output,
     model: Annotated[Path | None, typer.Argument(help="Default: the bundled model.")] = None,
@@ -94,14 +98,17 @@ def sample(
     temperature: float = 1.0,
     top_k: int | None = None,
     top_p: float | None = None,
-    snr_db: Annotated[Any, range_option("Signal over noise in the full band.", _PROMPT)] = None,
-    frequency_offset: Annotated[Any, range_option("Cycles a sample.", _PROMPT)] = None,
-    phase: Annotated[Any, range_option("Radians.", _PROMPT)] = None,
-    length: Annotated[int | None, typer.Option(help="Samples a fake.", rich_help_panel=_PROMPT)] = None,
+    snr_db: Annotated[Any, snr_option(PROMPT_PANEL)] = None,
+    channel: Channel = "own",
+    sample_rate: Annotated[
+        float | None, typer.Option(help="In Hz. Default: the model's.", rich_help_panel=PROMPT_PANEL)
+    ] = None,
+    length: Annotated[int | None, typer.Option(help="Samples a fake.", rich_help_panel=PROMPT_PANEL)] = None,
     device: Device = None,
     backend: Annotated[str, typer.Option(help="auto, native or reference.")] = "auto",
     format: OutputFormat = None,
     overwrite: Overwrite = False,
+    **prompts: Any,
 ) -> None:
     """Stream fakes to a file. Under torchrun, each rank writes its shard."""
     import reformer
@@ -120,11 +127,12 @@ def sample(
         top_k=top_k,
         top_p=top_p,
         snr_db=snr_db,
-        frequency_offset=frequency_offset,
-        phase=phase,
+        channel=channel,
+        sample_rate=sample_rate,
         length=length,
         device=device,
         backend=backend,
+        **prompts,
     )
     print(f"Wrote {count} fakes to {' and '.join(map(str, files))}")
 

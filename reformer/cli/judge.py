@@ -6,7 +6,16 @@ from typing import Annotated, Any
 import typer
 
 import reformer
-from reformer.cli.options import Device, Overwrite, reads_data
+from reformer.cli.options import (
+    PROMPT_PANEL,
+    Channel,
+    Device,
+    Overwrite,
+    pop_prompts,
+    reads_data,
+    snr_option,
+    takes_prompts,
+)
 from reformer.files import is_model
 
 Seed = Annotated[int, typer.Option(help="The same seed gives the same figures.")]
@@ -70,6 +79,7 @@ def evaluate(
 
 
 @reads_data
+@takes_prompts()
 def gain(
     data: Annotated[Path, typer.Argument(help="Real signals: a file, or a folder per class.")],
     test: Annotated[Path | None, typer.Option(help="Test signals. Default: 30% of DATA, held out.")] = None,
@@ -81,6 +91,11 @@ def gain(
     preset: Annotated[str, typer.Option(help="Of the generator.")] = "default",
     steps: Annotated[int | None, typer.Option(help="Bounds each stage of the generator's training.")] = None,
     minutes: Annotated[float | None, typer.Option(help="Bounds each generator's training.")] = None,
+    channel: Channel = "own",
+    fake_snr_db: Annotated[Any, snr_option(PROMPT_PANEL)] = None,
+    fake_sample_rate: Annotated[
+        float | None, typer.Option(help="In Hz: that of --test.", rich_help_panel=PROMPT_PANEL)
+    ] = None,
     device: Device = None,
     overwrite: Overwrite = False,
     **reading: Any,
@@ -93,6 +108,7 @@ def gain(
     if output:
         check_suffix(output, [".json"])
         check_output(output, overwrite, input_files(data, test))
+    prompts = pop_prompts(reading)
     signals = reformer.load_signals(data, **reading)
     reading |= {"window": signals.window, "per_class": None}
     result = reformer.gain(
@@ -106,6 +122,10 @@ def gain(
         steps=steps,
         minutes=minutes,
         device=device,
+        channel=channel,
+        snr_db=fake_snr_db,
+        sample_rate=fake_sample_rate,
+        **prompts,
     )
     print(result)
     if output:

@@ -2,6 +2,7 @@
 
 import csv
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,20 @@ def _range(text: Any) -> float | tuple[float, float]:
         return (float(low), float(high)) if colon else float(low)
     except ValueError:
         raise typer.BadParameter(f"{text!r} is neither a number nor LOW:HIGH") from None
+
+
+def _sweep(text: Any) -> Any:
+    """A `_range`, or the values from LOW to HIGH in steps."""
+    if str(text).count(":") != 2:
+        return _range(text)
+    try:
+        low, high, step = map(float, text.split(":"))
+        count = math.floor((high - low) / step + 1e-9) + 1
+    except (ValueError, ZeroDivisionError, OverflowError):
+        count = 0
+    if not 0 < count <= 10_000:
+        raise typer.BadParameter(f"{text!r} is not LOW:HIGH:STEP with 1 to 10,000 values")
+    return [low + i * step for i in range(count)] * (3 if count < 3 else 1)  # two would be taken for a range
 
 
 def _names(values: list[str] | None) -> list[str] | None:
@@ -59,18 +74,63 @@ _READING = {  # the keywords of `load_signals`
 }
 
 
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `load_signals`, which it receives as `**reading`."""
-    signature = inspect.signature(command)
-    *own, _ = signature.parameters.values()
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=False if kind is bool else None,
-            annotation=Annotated[kind, option],
-        )
-        for name, (kind, option) in _READING.items()
-    ]
-    command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
-    return command
+PROMPT_PANEL = "Prompts, for the default preset"
+_PROMPTS = {
+    "frequency_offset": "The carrier, in cycles a sample.",
+    "frequency_shift": "Added to the carrier, in cycles a sample.",
+    "phase": "Radians.",
+    "multipath": "Samples in which echoes fall by 1/e.",
+    "doppler": "The greatest shift of Rayleigh fading, in cycles a sample.",
+    "clock_ppm": "How much faster the transmitter's clock runs.",
+    "phase_noise": "Radians of random walk a sample.",
+}
+Channel = Annotated[
+    str,
+    typer.Option(help="own; pooled, over all classes; or none, as sent.", rich_help_panel=PROMPT_PANEL),
+]
+Command = Callable[..., None]
+
+
+def snr_option(panel: str) -> Any:
+    help = "The signal's power while it is on, over the noise in the full band. With a STEP, a sweep."
+    return typer.Option(parser=_sweep, metavar="X|LOW:HIGH[:STEP]", help=help, rich_help_panel=panel)
+
+
+def _adds(options: dict[str, tuple[Any, Any]]) -> Callable[[Command], Command]:
+    """Give a command more options, each a type and how it is parsed, which it receives as `**keywords`."""
+
+    def add(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
+        added = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=False if kind is bool else None,
+                annotation=Annotated[kind, option],
+            )
+            for name, (kind, option) in options.items()
+        ]
+        command.__signature__ = signature.replace(parameters=own + added)  # type: ignore[attr-defined]
+        return command
+
+    return add
+
+
+reads_data = _adds(_READING)  # the options of `load_signals`
+
+
+def takes_prompts(*without: str, panel: str = PROMPT_PANEL) -> Callable[[Command], Command]:
+    """Give a command the channel's prompts, but for `snr_db` and those named."""
+    return _adds(
+        {name: (Any, range_option(help, panel)) for name, help in _PROMPTS.items() if name not in without}
+    )
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def pop_prompts(options: dict[str, Any]) -> dict[str, Any]:
+    """Take what `takes_prompts` has added out of a command's keywords."""
+    return given({name: options.pop(name, None) for name in _PROMPTS})

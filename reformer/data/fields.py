@@ -12,10 +12,11 @@ PER_WINDOW = {
     "recording": None,
     "start": np.int64,
     "snr_db": np.float32,
+    "frequency_offset": np.float32,
     "center_frequency": np.float64,
     "synthetic": np.int8,
 }
-MEASURED = ("snr_db", "center_frequency")  # NaN where unknown
+MEASURED = ("snr_db", "frequency_offset", "center_frequency")  # NaN where unknown
 
 # The values of `synthetic`: off the air, a model's fake, or from the synthesiser.
 RECORDED, FAKE, SIMULATED = 0, 1, 2
@@ -44,6 +45,7 @@ def join_fields(parts: Sequence[dict[str, np.ndarray]], sizes: Sequence[int], wi
         "recording": lambda i, n: np.char.add(f"#{i}.", np.arange(n).astype(f"U{len(str(n))}")),
         "start": lambda i, n: np.arange(n) * window,
         "snr_db": lambda i, n: np.full(n, np.nan, np.float32),
+        "frequency_offset": lambda i, n: np.full(n, np.nan, np.float32),
         "center_frequency": lambda i, n: np.full(n, np.nan),
         "synthetic": lambda i, n: np.full(n, RECORDED, np.int8),
     }

@@ -63,6 +63,8 @@ def resampled(source: Source, old_rate: float, rate: float) -> Source:
         spans.first, spans.stop = spans.first * up // down, spans.stop * up // down
     if "start" in spans.fields:
         spans.fields["start"] = spans.fields["start"] * up // down
+    if "frequency_offset" in spans.fields:
+        spans.fields["frequency_offset"] = spans.fields["frequency_offset"] * (down / up)
     if spans.band is not None:
         spans.band = np.clip(spans.band * down / up, -0.5, 0.5)
         spans.labels = np.where(spans.band[:, 0] == spans.band[:, 1], UNLABELLED, spans.labels)

@@ -37,8 +37,8 @@ class Signals:
 
     iq: complex64 (N, L). labels: int64 (N,), indices into `classes`; -1 or None leaves a window out.
     Optional, per window: `recording`, the id of the capture that it was cut from; `start`, its first sample
-    there; `snr_db` and `center_frequency` in Hz, NaN where unknown; `synthetic`, 0 if it was recorded, 1
-    (True) for a model's fake and 2 from the synthesiser.
+    there; `snr_db`, `frequency_offset` in cycles a sample and `center_frequency` in Hz, NaN where unknown;
+    `synthetic`, 0 if it was recorded, 1 (True) for a model's fake and 2 from the synthesiser.
     """
 
     def __init__(
@@ -50,6 +50,7 @@ class Signals:
         recording: Any = None,
         start: Any = None,
         snr_db: Any = None,
+        frequency_offset: Any = None,
         center_frequency: Any = None,
         synthetic: Any = None,
         sample_rate: float | None = None,
@@ -64,6 +65,7 @@ class Signals:
         self.recording = as_per_window("recording", recording, len(self))
         self.start = as_per_window("start", start, len(self))
         self.snr_db = as_per_window("snr_db", snr_db, len(self))
+        self.frequency_offset = as_per_window("frequency_offset", frequency_offset, len(self))
         self.center_frequency = as_per_window("center_frequency", center_frequency, len(self))
         self.synthetic = as_per_window("synthetic", synthetic, len(self))
         self.sample_rate = as_rate(sample_rate)

@@ -1,16 +1,19 @@
 """`gain`: do fakes help a classifier more than classic augmentation does?"""
 
+import inspect
 import logging
 import math
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import special
 
 from reformer import ranks
-from reformer.arguments import whole
+from reformer.arguments import check_names, whole
+from reformer.data.convert import as_rate
 from reformer.data.signals import Signals
 from reformer.data.split import split
 from reformer.evaluation.augment import AUGMENTATIONS, augment
@@ -27,6 +30,8 @@ from reformer.files import StrPath
 from reformer.model import Model
 from reformer.ranks import Device
 from reformer.sampling.batch import sample_signals
+from reformer.sampling.impair import impaired, prompt_in
+from reformer.sampling.options import NAMES, check_channel, rate_step
 from reformer.training.train import train as train_model
 
 log = logging.getLogger(__name__)
@@ -67,6 +72,7 @@ def gain(
     minutes: float | None = None,
     generator: Generator | None = None,
     device: Device = None,
+    **options: Any,
 ) -> Gain:
     """Train `classifier` on real windows only, with classic augmentation, with fakes, and with both.
 
@@ -75,8 +81,16 @@ def gain(
     makes `n` fakes a class, unless `generator` is given.
     classifier: called with (classes, window), it returns a new module from float32 (N, 2, L) to logits.
     device: for the generator and the classifiers.
+    Other options are those of `sample_batch`, for the fakes. The classic arm gets the prompts too, on top of
+    its real windows' own channels. With `sample_rate`, `test` is at that rate.
     """
     ranks.pick_device(device)
+    check_names(options, {*NAMES, *list(inspect.signature(gain).parameters)[1:-1]} - {"prefix", "length"})
+    options = {name: value for name, value in options.items() if value is not None}
+    prompt, rate = prompt_in(options), as_rate(options.get("sample_rate"))
+    prompted = check_channel(options.get("channel", "own")) != "own" or bool(prompt or rate)
+    if prompted and (generator or preset != "default"):
+        raise ValueError("channel, sample_rate and prompts need a generator of the default preset")
     notes: list[str] = []
     data = recorded(comparable(data, data, "real signals"), "real signals", notes)
     data = with_origins(comparable(data, data, "real signals"))
@@ -85,16 +99,24 @@ def gain(
     if isinstance(classifier, torch.nn.Module) or not callable(classifier):
         raise TypeError("classifier must be a class or function that builds a module from (classes, window)")
     seed, seeds, n = whole("seed", seed, 0), whole("seeds", seeds, 1), whole("n", n, 1)
+    step = rate_step(data.sample_rate, rate) if rate else 1.0
+    if prompt or rate:
+        notes.append(
+            "The classic arm's real windows go through the same prompts, on top of their own channels."
+        )
     if test is not None:
+        test = _rate_apart(test, rate)
         test = recorded(comparable(test, data, "test signals"), "test signals", notes)
         if (shared := 1 - len(unseen(test, data)) / len(test)) > 0.5:
             raise ValueError(f"{shared:.0%} of the test windows are also in the training data")
 
     def train_and_sample(train: Signals, seed: int) -> Signals:
         model = train_model(train, preset=preset, seed=seed, steps=steps, minutes=minutes, device=device)
-        if poor := model.poor:
+        if (poor := model.poor) and not prompted:
             notes.append(f"Seed {seed}: real windows stand in for the poor fakes of {', '.join(poor)}.")
-        return training_fakes(model, train, n, seed, device)
+        if prompted:  # real windows could not stand in, since they do not follow a prompt
+            return _rate_apart(sample_signals(model, n, seed=seed, device=device, **options), rate)
+        return training_fakes(model, train, n, seed, device, **options)
 
     tests, chosen, cues = [], [], []
     correct: dict[str, list[np.ndarray]] = {arm: [] for arm in ARMS}
@@ -111,7 +133,8 @@ def gain(
         log.info("Seed %d: making fakes from %d windows", run, len(train))
         fakes = (generator or train_and_sample)(train, run)
         held = _fair_test(held, train, fakes, notes)
-        for arm, extra, names in zip(ARMS, (None, None, fakes, fakes), ((), classic) * 2, strict=True):
+        moved = impaired(train, n, run, prompt, step) if prompt or rate else None
+        for arm, extra, names in zip(ARMS, (None, moved, fakes, fakes), ((), classic) * 2, strict=True):
             trained = train_arm(
                 train, extra, names, classifier=classifier, steps=classifier_steps, seed=run, device=device
             )
@@ -131,6 +154,17 @@ def gain(
     return _compare(correct, tests, chosen, giveaways, list(dict.fromkeys(notes)))
 
 
+def _rate_apart(signals: Signals, rate: float | None) -> Signals:
+    """Without the `rate` that was asked for, by which they differ from the training windows on purpose."""
+    if not (rate and isinstance(signals, Signals)):
+        return signals
+    if signals.sample_rate and not math.isclose(signals.sample_rate, rate, rel_tol=1e-5):
+        raise ValueError(f"the test signals are at {signals.sample_rate:g} Hz, but sample_rate is {rate:g}")
+    signals = signals[:]
+    signals.sample_rate = None
+    return signals
+
+
 def _fair_test(test: Signals, train: Signals, fakes: Signals, notes: list[str]) -> Signals:
     """The test windows that no arm is trained on."""
     kept = unseen(unseen(test, train), comparable(fakes, train, "fakes"))
@@ -146,13 +180,15 @@ def _fair_test(test: Signals, train: Signals, fakes: Signals, notes: list[str]) 
     return kept
 
 
-def training_fakes(model: Model, train: Signals, n: int, seed: int, device: Device = None) -> Signals:
+def training_fakes(
+    model: Model, train: Signals, n: int, seed: int, device: Device = None, **options: Any
+) -> Signals:
     """What the arms with fakes add to `train`, the windows that `model` learned from.
 
     That is `n` fakes a class. A poor class's would teach their faults, so its real windows stand in for them.
     """
     sound = [name for name in model.classes if name not in model.poor]
-    parts = [sample_signals(model, n, sound, seed=seed, device=device)] if sound else []
+    parts = [sample_signals(model, n, sound, seed=seed, device=device, **options)] if sound else []
     for name in model.poor:
         real = only(train, [name])
         parts.append(real[np.arange(n) % len(real)])

@@ -26,7 +26,16 @@ def sample_batch(model: Model, labels: Any, n: int | None = None, **options: Any
         comes back on the CPU.
 
     With a model of the default preset:
-    snr_db, frequency_offset, phase: each a value or a (low, high) range; by default as in the training data.
+    channel: "own"; "pooled", for all classes' receivers and channels; or "none", for the signal as sent.
+    sample_rate: in Hz, for the same signal at another rate.
+    Prompts, each a value or a (low, high) range, and otherwise as `channel` has them:
+        snr_db: the transmission's power while it is on, over the noise. A `range`, or a list of three or
+            more, is a sweep. What a class cannot reach is capped, with a warning.
+        frequency_offset, phase: the carrier, in cycles a sample and radians. frequency_shift moves it.
+        multipath: samples in which the power of echoes falls by 1/e.
+        doppler: the greatest shift of Rayleigh fading, in cycles a sample.
+        clock_ppm: how much faster the transmitter's clock runs.
+        phase_noise: radians of random walk a sample.
     prefix: a real signal, or one for each fake, that the fakes start with and continue.
     length: samples in each fake, prefix included.
     """
@@ -55,7 +64,10 @@ def numbers_within_class(labels: Tensor) -> Tensor:
 
 
 def sample_signals(model: Model, n: int, classes: Any = None, **options: Any) -> Signals:
-    """`n` labelled fakes of each class, or of each of `classes`. Options are those of `sample_batch`."""
+    """`n` labelled fakes of each class, or of each of `classes`, each with its SNR and its offset.
+
+    Options are those of `sample_batch`.
+    """
     sampler = Sampler(model, **options)
     labels = model.chosen(classes)
     sampler.check(labels)
@@ -73,6 +85,5 @@ def _signals(sampler: Sampler, labels: Tensor, n: int, first: int, last: int) ->
     iq = allocate(last - first, sampler.length, _ADVICE)
     rows, model = torch.arange(first, last), sampler.model
     which, names = (labels[rows // n], rows % n), [model.classes[label] for label in labels]
-    sampler.fill(torch.view_as_real(torch.from_numpy(iq)).mT, *which)
-    snr_db = sampler.snr_db(*which)
-    return Signals(iq, rows // n, names, snr_db=snr_db, synthetic=True, sample_rate=model.sample_rate)
+    facts = sampler.fill(torch.view_as_real(torch.from_numpy(iq)).mT, *which, record=True)
+    return Signals(iq, rows // n, names, synthetic=True, sample_rate=sampler.options.sample_rate, **facts)

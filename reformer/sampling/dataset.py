@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
 from reformer import ranks
-from reformer.arguments import seed_or_random
+from reformer.arguments import check_names, seed_or_random
 from reformer.data.signals import Signals
 from reformer.model import Model
 from reformer.sampling.batch import numbers_within_class
+from reformer.sampling.options import NAMES
 from reformer.sampling.sampler import Sampler
 
 MAX_WORKERS = 1024
@@ -46,6 +47,7 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
         if not 0 <= real_share <= 1:
             raise ValueError(f"real_share must be from 0 to 1, not {real_share}")
         self.options = {"device": "cpu", **options}
+        check_names(options, (*NAMES, "real", "real_share", "classes", "transform"))
         sampler = Sampler(model, seed=0, **self.options)
         self.labels = model.chosen(classes)
         sampler.check(self.labels)
@@ -55,9 +57,10 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
         if real is not None and (not len(real) or real.window != sampler.length):
             raise ValueError(f"{real} cannot be mixed with fakes of {sampler.length} samples")
         self.model, self.real, self.transform = model, real, transform
+        self.sample_rate = sampler.options.sample_rate
         self.real_share = real_share
         self.stand_ins: dict[int, np.ndarray] = {}  # a poor class -> its rows of `real`
-        if self.real_labels is not None and real_share and not sampler.prompt:
+        if self.real_labels is not None and real_share and not sampler.options.prompted:
             rows = {
                 label: np.flatnonzero(self.real_labels == label)
                 for label in model.labels(model.poor).tolist()
@@ -102,7 +105,11 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
                 windows[: len(rows)] = torch.from_numpy(self.real[rows].planar())
                 labels[: len(rows)] = self.real_labels[rows]
             if (reals := int((rows >= 0).sum())) < size:
-                sampler.fill(windows[reals:], labels[reals:], numbers_within_class(labels[reals:]))
+                sweep = (
+                    sampler.options.prompt.sweep
+                )  # which a short chunk must not always take from its start
+                first = int(rng.integers(len(sweep))) if sweep else 0
+                sampler.fill(windows[reals:], labels[reals:], first + numbers_within_class(labels[reals:]))
             items = list(zip(windows, labels.tolist(), strict=True))
             for window, label in (items[i] for i in rng.permutation(size)):
                 yield transform(window.clone(), label), label  # a view would keep the whole chunk alive
@@ -114,7 +121,7 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
         from torchsig.signals.signal_types import Signal
 
         transform.seed(seed)  # its copies in the workers would otherwise draw alike
-        rate = self.model.sample_rate or 1.0
+        rate = self.sample_rate or 1.0
 
         def apply(window: Tensor, label: int) -> Tensor:
             known = {"class_name": self.model.classes[label], "class_index": label, "sample_rate": rate}

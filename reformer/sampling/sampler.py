@@ -1,9 +1,9 @@
-"""`Sampler`: checked options, and the path from (class, fake number) to finished I/Q."""
+"""`Sampler`: the path from (class, fake number) to finished I/Q."""
 
 import math
-import numbers
 from collections.abc import Iterator
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,23 +11,21 @@ import torch
 from torch import Tensor
 
 from reformer import ranks
-from reformer.arguments import as_key, seed_or_random, whole
-from reformer.channel.prompt import Prompt
-from reformer.data.options import as_bounds
-from reformer.data.signals import as_array, as_windows
+from reformer.arguments import as_key, seed_or_random
 from reformer.model import Model
-from reformer.model_file import MIN_WINDOW
+from reformer.sampling.link import Link, clear_parts
+from reformer.sampling.notices import say_what_is_capped, say_what_is_cut
+from reformer.sampling.options import Options
 from reformer.threads import side_by_side
 from reformer_kernels.backends import choose
 from reformer_kernels.precision import float32
 from reformer_kernels.random import derive, uniform
-from reformer_kernels.weights import STEP, Draw
+from reformer_kernels.weights import STEP
 
-MAX_LENGTH = 1 << 22
 CHUNK_SAMPLES = {"cpu": 1 << 21, "cuda": 1 << 24}  # generated at a time, which bounds memory
 DECODE_SAMPLES = {"cpu": 1 << 18, "cuda": 1 << 24}  # decoded at a time
-ATTEMPTS = 200  # at a waveform that is clean enough for `snr_db`
-_TOKENS, _CHANNEL, _DECODER, _AGAIN, _PART = range(5)  # streams of a fake's key
+TRIAL_FAKES = 8  # of a class, that show whether a lower rate cuts its band
+_TOKENS, _CHANNEL, _DECODER, _PART = 0, 1, 2, 4  # streams of a fake's key
 
 
 class Sampler:
@@ -38,61 +36,41 @@ class Sampler:
         model: Model,
         *,
         seed: int | None = None,
-        temperature: float = 1.0,
-        top_k: int | None = None,
-        top_p: float | None = None,
         device: str | torch.device | None = None,
         backend: str = "auto",
-        snr_db: Any = None,
-        frequency_offset: Any = None,
-        phase: Any = None,
-        prefix: Any = None,
-        length: int | None = None,
+        **options: Any,
     ) -> None:
-        if not isinstance(model, Model):
-            raise TypeError(
-                f"expected a model from reformer.train or reformer.load, not {type(model).__name__}"
-            )
+        self.options = Options.of(model, **options)
         self.model, self.device = model, ranks.pick_device(device)
         self.generate = choose("generate", self.device, backend)
-        self.draw = _draw(temperature, top_k, top_p, max(model.tokenizer.codes))
-        limits = {"snr_db": (snr_db, 200), "frequency_offset": (frequency_offset, 0.5), "phase": (phase, 1e4)}
-        self.prompt = Prompt(
-            **{k: as_bounds(k, v, -most, most) for k, (v, most) in limits.items() if v is not None}
-        )
-        self.prefix = None if prefix is None else _prefix(prefix)
-        given = 0 if self.prefix is None else self.prefix.shape[1]
-        default = model.window if given < model.window else given + model.window
-        self.length = default if length is None else whole("length", length, given + 1)
-        if self.length > MAX_LENGTH:
-            raise ValueError(f"length must be at most {MAX_LENGTH}, not {self.length}")
-        if (given or self.length != model.window or self.prompt) and not model.tokenizer.keeps_channel_apart:
-            raise ValueError(
-                "prefix, length, snr_db, frequency_offset and phase need a model of the default preset"
-            )
-        if given and self.prompt:
-            raise ValueError(
-                "a continuation keeps the prefix's channel: give no snr_db, frequency_offset or phase"
-            )
+        self.prefix, self.length = self.options.prefix, self.options.length
+        self.link = Link(model, self.options)
         self.key = as_key(seed_or_random(seed))
-        size = max(self.length, model.window)
-        self.chunk = max(1, CHUNK_SAMPLES.get(self.device.type, CHUNK_SAMPLES["cpu"]) // size)
+        self.size = max(self.link.source_length, self.length, model.window)  # the samples that a fake costs
+        self.chunk = max(1, CHUNK_SAMPLES.get(self.device.type, CHUNK_SAMPLES["cpu"]) // self.size)
 
     @float32()
-    def fill(self, out: Tensor, labels: Tensor, numbers: Tensor) -> None:
-        """Write fake `numbers[i]` of class `labels[i]` to `out[i]`, which is (2, length)."""
+    def fill(self, out: Tensor, labels: Tensor, numbers: Tensor, record: bool = False) -> dict[str, Tensor]:
+        """Write fake `numbers[i]` of class `labels[i]` to `out[i]`, which is (2, length).
+
+        With `record`, it returns each fake's `snr_db` and `frequency_offset`.
+        """
         if self.prefix is not None and len(self.prefix) not in (1, len(labels)):
             raise ValueError(f"there are {len(self.prefix)} prefixes for {len(labels)} fakes")
         keys = self._keys(labels, numbers)
         parts = self._parts_of(labels, keys)
-        make = self._make if self.prefix is None else self._continue
+        names = ("snr_db", "frequency_offset") if record else ("snr_db",) * ("snr_db" in self.options.prompt)
+        facts = {name: torch.full((len(labels),), math.nan) for name in names}
 
         def job(rows: Tensor) -> None:
-            make(out, rows, parts[rows], keys[rows])
+            if self.prefix is None:
+                self._make(out, facts, rows, parts[rows], keys[rows], numbers[rows])
+            else:
+                self._continue(out, facts, rows, parts[rows], keys[rows])
 
         # Decoding the default model holds the GIL, so where there are enough fakes, one thread's decoding
         # overlaps another's tokens. Otherwise all threads share each stage.
-        size = max(1, DECODE_SAMPLES["cpu"] // max(self.length, self.model.window))
+        size = max(1, DECODE_SAMPLES["cpu"] // self.size)
         apart = (
             self.device.type == "cpu"
             and self.prefix is None
@@ -102,30 +80,26 @@ class Sampler:
         jobs = parts.argsort(stable=True).split(size if apart else self.chunk)
         from_both_ends = [jobs[~(i // 2) if i % 2 else i // 2] for i in range(len(jobs))]  # mixes classes
         side_by_side([partial(job, rows) for rows in from_both_ends], apart)
-
-    def snr_db(self, labels: Tensor, numbers: Tensor) -> Tensor | None:
-        """The SNR that the prompt gives each of these fakes."""
-        return self.prompt.draw(derive(self._keys(labels, numbers), _CHANNEL)).get("snr_db")
+        if "snr_db" in self.options.prompt:
+            asked = self.options.prompt.draw(derive(keys, _CHANNEL), numbers)["snr_db"]
+            say_what_is_capped(self.model, self.options.prompt, labels, asked, facts["snr_db"])
+        return facts
 
     def _keys(self, labels: Tensor, numbers: Tensor) -> Tensor:
         return derive(derive(self.key, labels), numbers)
 
     def check(self, labels: Tensor) -> None:
-        """Refuse a prompt that one of the classes cannot follow, before any time is spent on the others."""
-        for label in labels.unique().tolist():
-            self._able(label)
+        """Say what is wrong with the fakes of these classes, before any time is spent on them."""
         self.model.name_poor_classes(labels)
+        if self.options.step > 1:
+            trial, chosen = Sampler(self.model, seed=0, device=self.device), labels.unique()
+            say_what_is_cut(self.model, self.options, chosen, trial.trial_fakes)
 
-    def _able(self, label: int) -> list[int]:
-        """The parts of a class that can be as clean as the prompt asks. Idle air, for one, never is."""
-        tokenizer, asked = self.model.tokenizer, self.prompt.snr_db[1] if self.prompt.snr_db else -math.inf
-        limits = {index: tokenizer.parts[index].cleanest_db for index in tokenizer.of_class(label)}
-        if asked > max(limits.values()):
-            raise ValueError(
-                f"class {self.model.classes[label]!r}: snr_db {asked:g} is cleaner than the model can make: "
-                f"at most {max(limits.values())}"
-            )
-        return [index for index, limit in limits.items() if limit >= asked]
+    def trial_fakes(self, label: int) -> tuple[Tensor, Tensor]:
+        """A few fakes (N, length) of a class, and their carriers (N,)."""
+        iq, numbers = torch.empty(TRIAL_FAKES, self.length, dtype=torch.complex64), torch.arange(TRIAL_FAKES)
+        facts = self.fill(torch.view_as_real(iq).mT, torch.full_like(numbers, label), numbers, record=True)
+        return iq, facts["frequency_offset"]
 
     def _parts_of(self, labels: Tensor, keys: Tensor) -> Tensor:
         """The part that makes each fake: drawn by its share, or the one that its prefix belongs to."""
@@ -143,47 +117,65 @@ class Sampler:
                 parts[own] = torch.tensor(able)[places]
         return parts
 
-    def _make(self, out: Tensor, rows: Tensor, parts: Tensor, keys: Tensor) -> None:
-        """A waveform's tokens hold its noise, so fakes that are too noisy for the prompt are drawn again."""
-        channel_keys, again = derive(keys, _CHANNEL), torch.zeros(len(rows), dtype=torch.bool)
-        made = max(self.length, MIN_WINDOW)
+    def _able(self, label: int) -> list[int]:
+        """The parts to draw from. Idle air has no SNR, and is nothing once it is out of its own channel."""
+        snr_db = self.options.prompt.ranges.get("snr_db")
+        if snr_db is None and self.options.channel == "own":
+            return self.model.tokenizer.of_class(label)
+        return clear_parts(self.model.tokenizer, label, snr_db[1] if snr_db else -math.inf)
 
+    def _make(
+        self,
+        out: Tensor,
+        facts: dict[str, Tensor],
+        rows: Tensor,
+        parts: Tensor,
+        keys: Tensor,
+        numbers: Tensor,
+    ) -> None:
         @torch.inference_mode()
         def decode(index: int, ids: Tensor, own: slice) -> None:
-            part = self.model.tokenizer.parts[index]
-            encoded = part.draw(ids, channel_keys[own], self.prompt)
-            iq, too_noisy = part.decode(encoded, derive(keys[own], _DECODER), made, self.model.window)
-            again[own] = False if too_noisy is None else too_noisy.cpu()
-            _put(out, rows[own], iq)
-
-        for _ in range(ATTEMPTS):
-            jobs = [partial(decode, *batch) for batch in self._batches(parts, keys, made)]
-            side_by_side(jobs, self.device.type == "cpu")
-            if not again.any():
-                return
-            rows, parts, keys, channel_keys, again = (
-                values[again] for values in (rows, parts, derive(keys, _AGAIN), channel_keys, again)
+            streams = derive(keys[own], _CHANNEL), derive(keys[own], _DECODER)
+            iq, known = self.link.deliver(
+                self.model.tokenizer.parts[index], ids, *streams, numbers[own], bool(facts)
             )
-        name = self.model.classes[self.model.tokenizer.parts[parts[0]].label]
-        raise ValueError(f"class {name!r}: with these options, snr_db is cleaner than the model can make")
+            _put(out, rows[own], iq)
+            for name, values in facts.items():
+                values[rows[own]] = known[name].cpu()
+
+        jobs = [partial(decode, *batch) for batch in self._batches(parts, keys, self.link.source_length)]
+        side_by_side(jobs, self.device.type == "cpu")
 
     def _batches(self, parts: Tensor, keys: Tensor, made: int) -> Iterator[tuple[int, Tensor, slice]]:
         """Generate the tokens of sorted `parts`, and yield them in batches to decode, with their places."""
         indices, sizes = (values.tolist() for values in parts.unique(return_counts=True))
-        counts = [self.model.tokenizer.parts[index].codec.token_count(made) for index in indices]
-        each = torch.tensor(counts).repeat_interleave(torch.tensor(sizes))
+        counts, ends = (
+            [self.model.tokenizer.parts[index].token_count(made) for index in indices],
+            list(accumulate(sizes)),
+        )
+        tokens = {}
         # Parts with equally many tokens share one call, so that a few fakes of each still fill the engine.
-        tokens = {n: self._tokens(parts[each == n], keys[each == n], n) for n in set(counts)}
+        for count in set(counts):
+            members = [i for i, each in enumerate(counts) if each == count]
+            rows = torch.cat([torch.arange(ends[i] - sizes[i], ends[i]) for i in members])
+            tokens[count] = self._blank(len(rows), count)
+            for i, room in zip(members, tokens[count].split([sizes[i] for i in members]), strict=True):
+                channel_keys = derive(keys[ends[i] - sizes[i] : ends[i]], _CHANNEL)
+                if (given := self.model.tokenizer.parts[indices[i]].given(channel_keys, made)) is not None:
+                    room.copy_(given)
+            self._generate(tokens[count], parts[rows], keys[rows])
         most = DECODE_SAMPLES.get(self.device.type, DECODE_SAMPLES["cpu"])
         if self.device.type == "cpu":
             most = min(most, max(most // 16, made * math.ceil(len(parts) / torch.get_num_threads())))
         first = 0
         for index, count, size in zip(indices, counts, sizes, strict=True):
             ids, tokens[count] = tokens[count][:size], tokens[count][size:]
-            for batch in ids.split(max(1, most // made)):
+            for batch in ids.split(max(1, most // max(made, self.length))):
                 yield index, batch, slice(first, first := first + len(batch))
 
-    def _continue(self, out: Tensor, rows: Tensor, parts: Tensor, keys: Tensor) -> None:
+    def _continue(
+        self, out: Tensor, facts: dict[str, Tensor], rows: Tensor, parts: Tensor, keys: Tensor
+    ) -> None:
         """Only a prefix's last window is analysed, since a real channel drifts."""
         prefixes, window = self.prefix, self.model.window
         assert prefixes is not None
@@ -192,23 +184,27 @@ class Sampler:
             part, own = self.model.tokenizer.parts[index], parts == index
             used, which = (rows[own] % len(prefixes)).unique(return_inverse=True)
             given, prefix = part.encode_prefix(prefixes[used, skipped:], 0).rows(which), prefixes[used[which]]
-            ids = self._tokens(
-                parts[own], keys[own], part.codec.token_count(self.length - skipped), given.tokens
-            )
+            ids = self._blank(len(which), part.codec.token_count(self.length - skipped))
+            ids[:, : given.tokens.shape[1]] = given.tokens
+            self._generate(ids, parts[own], keys[own])
             decoder_keys = derive(keys[own], _DECODER)
             iq, _ = part.decode(
                 given._replace(tokens=ids), decoder_keys, self.length - skipped, window, prefix[:, skipped:]
             )
             _put(out, rows[own], torch.cat([prefix.to(iq.device), iq[:, prefix.shape[1] - skipped :]], 1))
+            if facts:
+                measured = self.link.measure(part, given.channel, prefix[:, skipped:])
+                for name, values in facts.items():
+                    values[rows[own]] = measured[name]
 
-    def _tokens(self, labels: Tensor, keys: Tensor, count: int, given: Tensor | None = None) -> Tensor:
+    def _blank(self, rows: int, count: int) -> Tensor:
         # NumPy fills on one thread; torch's would spin afterwards, on the cores that the engine needs.
-        tokens = torch.from_numpy(np.full((len(labels), count), -1)).to(self.device)
-        if given is not None:
-            tokens[:, : given.shape[1]] = given
-        labels, keys = labels.to(self.device), derive(keys, _TOKENS).to(self.device)
-        self.generate(self.model.weights(self.device), labels, keys, tokens, self.draw)
-        return tokens
+        return torch.from_numpy(np.full((rows, count), -1)).to(self.device)
+
+    def _generate(self, tokens: Tensor, parts: Tensor, keys: Tensor) -> None:
+        """Draw the `tokens` that are -1."""
+        parts, keys = parts.to(self.device), derive(keys, _TOKENS).to(self.device)
+        self.generate(self.model.weights(self.device), parts, keys, tokens, self.options.draw)
 
 
 def _put(out: Tensor, rows: Tensor, iq: Tensor) -> None:
@@ -216,29 +212,3 @@ def _put(out: Tensor, rows: Tensor, iq: Tensor) -> None:
     first, last = int(rows[0]), int(rows[-1])
     planar = torch.view_as_real(iq[:, : out.shape[2]]).mT.to(out.device)
     out[slice(first, last + 1) if last - first + 1 == len(rows) else rows] = planar
-
-
-def _draw(temperature: float, top_k: int | None, top_p: float | None, codes: int) -> Draw:
-    top_p = 1.0 if top_p is None else top_p
-    for name, value in (("temperature", temperature), ("top_p", top_p)):
-        if not isinstance(value, numbers.Real):
-            raise TypeError(f"{name} must be a number, not {value!r}")
-    if not 0 <= temperature < math.inf:
-        raise ValueError(f"temperature must be finite and not negative, not {temperature}")
-    if not 0 < top_p <= 1:
-        raise ValueError(f"top_p must be above 0 and at most 1, not {top_p}")
-    kept = 0 if top_k is None else min(whole("top_k", top_k, 1), codes)
-    # Beyond these bounds float32 cannot hold the value, and the result would be the same.
-    return Draw(0.0 if temperature < 1e-12 else min(float(temperature), 1e12), kept, max(float(top_p), 1e-12))
-
-
-def _prefix(prefix: Any) -> Tensor:
-    """Complex (N, P) from one signal or a batch, in any layout that `Signals` takes."""
-    array = as_array(getattr(prefix, "iq", prefix))
-    iq = as_windows(array[None] if array.ndim == (1 if array.dtype.kind == "c" else 2) else array)
-    signal = torch.tensor(iq)
-    if signal.shape[1] < MIN_WINDOW // 2:
-        raise ValueError(f"a prefix needs at least {MIN_WINDOW // 2} samples, not {signal.shape[1]}")
-    if not signal.isfinite().all() or not signal.any(1).all():
-        raise ValueError("a prefix is all zeros, or holds NaN or infinite values")
-    return signal

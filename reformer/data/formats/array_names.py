@@ -13,6 +13,7 @@ ALIASES = {
     "labels": ("labels", "label", "y"),
     "classes": ("classes", "classnames"),
     "snr_db": ("snrdb", "snr", "snrs", "z"),
+    "frequency_offset": ("frequencyoffset",),
     "sample_rate": ("samplerate", "fs", "samprate", "samplingrate", "samplingfrequency", "sampleratehz"),
     "sample_interval": ("sampleinterval", "xdelta"),
     "center_frequency": (

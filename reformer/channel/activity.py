@@ -1,0 +1,95 @@
+"""When a transmission is on; and, where its tokens hold their receiver's noise, how much of it is noise."""
+
+from typing import NamedTuple
+
+import scipy.fft
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from reformer.dsp.phasors import power
+from reformer.dsp.resample import EDGE, faded_ends
+from reformer.dsp.spectrum import noise_ratio
+
+SMOOTHING = 17  # samples over which power is averaged: noise alone then scatters by a quarter
+AT_FLOOR = 2  # times the noise: a smoothed power below this may be noise alone
+DEEP = 0.01  # of the highest power: below this, a signal with no noise is off
+LEAST_GAPS = 0.05  # the share of a window at the floor, from which it counts as keyed on and off
+LEAST_CONTRAST = 6  # of its highest power over the floor, which noise alone does not reach
+HALF_AMPLITUDE = 0.25  # of the highest power: a first guess at what is on
+EDGE_LEVEL = 0.4  # of the power while on, where a smoothed edge is cut; below a half, to allow for ripple
+BANDS, LEAST_BINS = 128, 17  # of a smoothed spectrum, and the bins in each
+CLEAR = 2.5  # times the noise's density, above which a band holds signal
+
+
+class Activity(NamedTuple):
+    on: Tensor | None  # (N, L) mask; None if it is on throughout
+    noise: Tensor | None  # (N,) the power of the noise in the signal; None if there is none
+
+
+def power_while_on(x: Tensor, on: Tensor | None) -> Tensor:
+    """(N,): the mean of |x|^2 over the samples that are `on`; 0 if none is."""
+    return power(x).mean(1) if on is None else (power(x) * on).sum(1) / on.sum(1).clamp(min=1)
+
+
+def within(spans: Tensor, length: int) -> Tensor:
+    """(N, length) mask of the samples in any of the [start, stop) spans (N, B, 2)."""
+    steps = spans.new_zeros(len(spans), length + 1)
+    steps.scatter_add_(1, spans.flatten(1), spans.new_tensor([1, -1]).repeat(spans.shape[:2]))
+    return steps[:, :length].cumsum(1) > 0
+
+
+def pulses_on(x: Tensor) -> Tensor:
+    """(N, L) mask of where pulses, with no noise and a power of about 1, are above half their amplitude."""
+    powers = power(x)
+    return powers > HALF_AMPLITUDE * powers.amax(1, keepdim=True).clamp(DEEP, 1)
+
+
+def measure_activity(x: Tensor) -> Activity:
+    """A window is on throughout, unless it has both gaps at the noise floor and bursts well above it."""
+    ratio, powers = noise_ratio(x), power(x)
+    noise = powers.mean(1) * ratio / (1 + ratio)
+    smooth = _smoothed(powers, SMOOTHING)
+    top, floor = smooth.amax(1, keepdim=True), noise[:, None]
+    gaps = (smooth < AT_FLOOR * floor + DEEP * top).float().mean(1, keepdim=True)
+    keyed = (gaps > LEAST_GAPS) & (top > LEAST_CONTRAST * floor)
+    level = power_while_on(x, smooth - floor > HALF_AMPLITUDE * (top - floor))[:, None]
+    on = (smooth - floor > EDGE_LEVEL * (level - floor)) | ~keyed
+    # Away from the edges of bursts, the gaps show the noise itself, whatever its colour.
+    quiet = (_widened(on.float()) == 0) & (smooth < AT_FLOOR * 2 * floor + DEEP * top)
+    return Activity(on, power_while_on(x, quiet).where(quiet.sum(1) > 2 * SMOOTHING, noise))
+
+
+def cleaned(x: Tensor, activity: Activity) -> Tensor:
+    """`x` without the noise in its gaps and beside its band.
+
+    With the smoothed spectrum S and the noise's density V, a band passes sqrt(1 - V / S) if S > CLEAR V.
+    """
+    if activity.noise is None or activity.on is None:
+        return x
+    gate = _smoothed(_widened(activity.on.float()), SMOOTHING)
+    size = scipy.fft.next_fast_len(x.shape[1] + 2 * EDGE)
+    spectra = torch.fft.fft(faded_ends(x * gate), size)
+    bins = max(LEAST_BINS, size // BANDS) | 1
+    density = _smoothed(F.pad(power(spectra)[:, None], (bins // 2,) * 2, "circular")[:, 0], bins)
+    density, floor = (
+        density[:, bins // 2 : bins // 2 + size],
+        (activity.noise * gate.square().sum(1))[:, None],
+    )
+    # A signal that is nowhere clear keeps its strongest bands.
+    clear = density > torch.minimum(CLEAR * floor, density.amax(1, keepdim=True) / 2)
+    gains = ((1 - floor / density.clamp(min=1e-30)).clamp(min=0) * clear).sqrt()
+    return torch.fft.ifft(spectra * gains)[:, EDGE : EDGE + x.shape[1]] * gate.ceil()
+
+
+def _smoothed(values: Tensor, count: int) -> Tensor:
+    """The mean of each `count` neighbours along rows, an odd number. Sums in float64 keep the small ones."""
+    sums = F.pad(values.cumsum(1, dtype=torch.float64), (1, 0))
+    places = torch.arange(values.shape[1], device=values.device)
+    first, stop = (places - count // 2).clamp(min=0), (places + count // 2 + 1).clamp(max=len(places))
+    return (sums.index_select(1, stop) - sums.index_select(1, first)).float() / (stop - first)
+
+
+def _widened(mask: Tensor) -> Tensor:
+    """By SMOOTHING samples, half at each edge."""
+    return _smoothed(mask, SMOOTHING).ceil()

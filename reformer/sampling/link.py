@@ -1,0 +1,216 @@
+"""`Link`: from a part's tokens, through the channel and the receiver that the options ask for, to I/Q."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from reformer.channel.activity import Activity, cleaned, measure_activity, power_while_on, pulses_on, within
+from reformer.channel.arrival import arrival
+from reformer.channel.propagation import source_length
+from reformer.channel.receiver import Receiver
+from reformer.channel.snr import at_snr, measure_snr
+from reformer.channel.state import Channel
+from reformer.codecs.base import Encoded
+from reformer.codecs.part import Part
+from reformer.codecs.tokenizer import Tokenizer
+from reformer.dsp.resample import resample
+from reformer.dsp.spectrum import band_centre
+from reformer.model import Model
+from reformer.model_file import MIN_WINDOW
+from reformer.sampling.options import Options
+from reformer_kernels.random import derive, uniform
+
+IDLE_DB = 0  # a part that is never cleaner is taken for idle air, unless its class has no other
+NEARLY_DB = 3  # below a class's cleanest part, within which others also serve an SNR that none can reach
+# The fields of a `Channel`, by whom they belong to. Those of the path mean the same only under one modulator.
+TRANSMITTER = ("timing", "compression", "tx_image")
+PATH = ("multipath", "clock", "drift", "phase_noise", "amplitude_noise")
+RECEIVER = ("gain", "noise", "frequency", "rx_image", "dc")
+# A prompt takes the place of what was learned of the same impairment.
+REPLACED = {
+    "multipath": "multipath",
+    "doppler": "amplitude_noise",
+    "clock_ppm": "clock",
+    "phase_noise": "phase_noise",
+}
+_HOST, _HOSTS_CHANNEL = (1 << 32) + 1, (1 << 32) + 2  # streams of a channel's key
+_NOISE, _PROPAGATION = 2, 1 << 32  # and of a decoder's
+
+
+def clear_parts(tokenizer: Tokenizer, label: int, snr_db: float = -math.inf) -> list[int]:
+    """The parts of a class that hold a transmission and can be as clean as `snr_db`, or else come nearest."""
+    limits = {index: tokenizer.parts[index].cleanest_db for index in tokenizer.of_class(label)}
+    best, needed = max(limits.values()), max(snr_db, IDLE_DB)
+    sounding = [index for index in limits if tokenizer.parts[index].pool.samples.gain.any()] or list(limits)
+    return [index for index in sounding if limits[index] >= (needed if needed <= best else best - NEARLY_DB)]
+
+
+def only(channel: Channel, names: tuple[str, ...]) -> Channel:
+    """An ideal channel, but for these fields of `channel`."""
+    return Channel.ideal(len(channel), **{name: vars(channel)[name] for name in names})
+
+
+def activity_of(part: Part, encoded: Encoded, signal: Tensor) -> Activity:
+    """Of the `signal` that a part has made of `encoded`."""
+    if part.holds_noise:
+        return measure_activity(signal)
+    if getattr(part.codec.traits, "keyed", False):
+        return Activity(pulses_on(signal), None)
+    spans = part.spans(encoded, signal.shape[1])
+    return Activity(None if spans is None else within(spans.to(signal.device), signal.shape[1]), None)
+
+
+def as_sent(signal: Tensor, activity: Activity) -> Tensor:
+    """Without the noise that it holds, and at a power of 1 while it is on."""
+    if activity.noise is None:
+        return signal
+    signal = cleaned(signal, activity)
+    return signal * power_while_on(signal, activity.on).clamp(min=1e-30).rsqrt()[:, None]
+
+
+class Host(NamedTuple):
+    """A part that lends its receiver to some `rows` of a batch, and what it has drawn for them."""
+
+    part: Part
+    rows: Tensor
+    settings: dict[str, Tensor]
+
+
+class Link:
+    def __init__(self, model: Model, options: Options) -> None:
+        self.tokenizer, self.classes, self.window = model.tokenizer, len(model.classes), model.window
+        self.prompt, self.channel, self.step = options.prompt, options.channel, options.step
+        self.length = max(options.length, MIN_WINDOW)  # the estimators need this many
+        self.source_length = max(source_length(self.prompt, self.length, self.step), MIN_WINDOW)
+
+    def deliver(
+        self, part: Part, tokens: Tensor, channel_keys: Tensor, keys: Tensor, numbers: Tensor, record: bool
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Fakes (N, length) and, if asked to `record` them, their `snr_db` and `frequency_offset`."""
+        device, encoded = tokens.device, part.draw(tokens, channel_keys, length=self.source_length)
+        channel, hosts = encoded.channel, None
+        if self.channel == "pooled":
+            channel, hosts = self._pooled(part, channel, channel_keys)
+        elif self.channel == "none":
+            channel = only(channel, TRANSMITTER)
+        asked = {name: values.to(device) for name, values in self.prompt.draw(channel_keys, numbers).items()}
+        learned = {
+            field: torch.zeros_like(vars(channel)[field]) for k, field in REPLACED.items() if k in asked
+        }
+        encoded, keys = encoded._replace(channel=replace(channel, **learned)).to(device), keys.to(device)
+
+        signal, activity = part.transmit(encoded, keys, self.source_length), Activity(None, None)
+        if record or self.channel != "own":
+            activity = activity_of(part, encoded, signal)
+        if self.channel != "own":
+            signal, activity = as_sent(signal, activity), activity._replace(noise=None)
+        signal, activity, offset = arrival(
+            signal,
+            activity,
+            encoded.channel,
+            self.prompt,
+            asked,
+            derive(keys, _PROPAGATION),
+            self.length,
+            self.step,
+        )
+
+        snr_db = asked["snr_db"].clamp(max=part.cleanest_db) if "snr_db" in asked else None
+        if hosts is None:
+            host = None if self.channel == "none" else part
+            iq, snr_db = self._received(host, encoded, signal, activity, snr_db, keys, record)
+        else:
+            iq, snr_db = self._received_by(hosts, encoded, signal, activity, snr_db, keys, record)
+        if snr_db is None:
+            return iq, {}
+        return iq, {
+            "snr_db": snr_db,
+            "frequency_offset": offset if part.codec.traits.channel else band_centre(iq),
+        }
+
+    def measure(self, part: Part, channel: Channel, iq: Tensor) -> dict[str, Tensor]:
+        """What `deliver` records, for real windows (N, L) whose `channel` the part has found."""
+        noise = channel.noise + channel.white
+        signal = channel.undo(part.receiver.undo(iq))
+        activity = measure_activity(signal) if part.holds_noise else Activity(None, noise)
+        snr_db = measure_snr(signal, activity, None, channel.gain, Receiver())
+        return {"snr_db": snr_db, "frequency_offset": channel.frequency}
+
+    def _received(
+        self,
+        host: Part | None,
+        encoded: Encoded,
+        signal: Tensor,
+        activity: Activity,
+        snr_db: Tensor | None,
+        keys: Tensor,
+        record: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Through the receiver of `host`, or an ideal one, with its background or white noise at `snr_db`."""
+        receiver, channel = host.receiver if host else Receiver(), encoded.channel
+        if snr_db is not None:
+            output, snr_db = at_snr(signal, activity, channel, receiver, snr_db, derive(keys, _NOISE))
+            return receiver.apply(output, self.window), snr_db
+        noise = (
+            host.noise(encoded, keys, self.length if self.step == 1 else self.source_length) if host else None
+        )
+        if noise is not None and self.step != 1:
+            noise = resample(noise, self.length, self.step)
+        if noise is not None and receiver.real:
+            noise = noise.real * math.sqrt(2) + 0j
+        snr_db = measure_snr(signal, activity, noise, channel.gain, receiver) if record else None
+        return receiver.apply(channel.front_end(signal, noise), self.window), snr_db
+
+    def _received_by(
+        self,
+        hosts: list[Host],
+        encoded: Encoded,
+        signal: Tensor,
+        activity: Activity,
+        snr_db: Tensor | None,
+        keys: Tensor,
+        record: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`_received`, with each of `hosts` for its rows."""
+        iq, delivered = torch.empty_like(signal), torch.empty_like(encoded.channel.gain)
+        for host, places, settings in hosts:
+            rows = places.to(signal.device)
+            iq[rows], found = self._received(
+                host,
+                Encoded(encoded.tokens[rows], encoded.channel[rows], settings).to(signal.device),
+                signal[rows],
+                Activity(None if activity.on is None else activity.on[rows], None),
+                None if snr_db is None else snr_db[rows],
+                keys[rows],
+                record,
+            )
+            delivered[rows] = math.nan if found is None else found
+        return iq, delivered if record else None
+
+    @cached_property
+    def _hosts(self) -> tuple[Tensor, Tensor]:
+        """The parts that lend their channels, and their cumulative shares. Every class has an equal one."""
+        classes = [clear_parts(self.tokenizer, label) for label in range(self.classes)]
+        shares = [torch.tensor([self.tokenizer.parts[index].share for index in each]) for each in classes]
+        indices = torch.tensor([index for each in classes for index in each])
+        return indices, torch.cat([each / each.sum() for each in shares]).cumsum(0) / self.classes
+
+    def _pooled(self, part: Part, own: Channel, keys: Tensor) -> tuple[Channel, list[Host]]:
+        """Around each fake's `own` transmitter, the channel of a part that is drawn for it."""
+        indices, edges = self._hosts
+        drawn, hosts = indices[torch.bucketize(uniform(keys, _HOST), edges[:-1])], []
+        values = {name: vars(own)[name].clone() for name in (*PATH, *RECEIVER, "phase")}
+        for index in drawn.unique().tolist():
+            host, rows = self.tokenizer.parts[index], (drawn == index).nonzero()[:, 0]
+            lent, settings = host.pool.draw(derive(keys[rows], _HOSTS_CHANNEL), None)
+            if host.holds_noise:
+                lent = replace(lent, noise=lent.noise.clamp(min=host.least_noise))
+            for name in RECEIVER + PATH * (host.codec.modulator == part.codec.modulator):
+                values[name][rows] = vars(lent)[name]
+            values["phase"][rows] += lent.phase  # it is random if either is
+            hosts.append(Host(host, rows, settings))
+        return replace(own, **values), hosts
