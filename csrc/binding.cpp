@@ -15,6 +15,7 @@
 
 #include "common/pointwise_binding.h"
 #include "cpu/api.h"
+#include "cpu/modulators_binding.h"
 
 namespace py = pybind11;
 using namespace reformer;
@@ -54,22 +55,26 @@ const Kernels& kernels_for(const std::string& isa) {
   throw py::value_error("instruction set '" + isa + "' was not built or does not run on this CPU");
 }
 
-// Runs a pointwise job on the calling thread.
+// Runs a signal's job on the calling thread.
 struct Site {
-  using Jobs = Pointwise<>;
   static constexpr int device = kCpu;
-  static constexpr int64_t kBrief = 4096;  // values: fewer take less time than handing the GIL over
+  static constexpr int64_t kBrief = 1 << 14;  // values: fewer take less time than handing the GIL over
 
-  explicit Site(py::handle isa) : jobs(kernels_for(isa.cast<std::string>()).pointwise) {}
+  explicit Site(py::handle isa) : kernels(kernels_for(isa.cast<std::string>())) {}
 
-  template <typename Function, typename Job>
-  void run(Function function, const Job& job) const {
-    std::optional<py::gil_scoped_release> unlocked;
-    if (job.rows * job.count > kBrief) unlocked.emplace();
-    (jobs.*function)(job);
+  template <typename Job>
+  void run(const Job& job) const {
+    run(job, static_cast<const Calls<Job>&>(kernels.pointwise).run);
   }
 
-  const Jobs& jobs;
+  template <typename Job>
+  void run(const Job& job, void (*kernel)(const Job&)) const {
+    std::optional<py::gil_scoped_release> unlocked;
+    if (job.rows * job.count > kBrief) unlocked.emplace();
+    if (job.rows && job.count) kernel(job);
+  }
+
+  const Kernels& kernels;
 };
 
 // A checked view of a C-contiguous array. It keeps the array alive.
@@ -310,6 +315,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def(py::init<const py::dict&, bool, bool, const std::string&>())
       .def("generate", &Engine::generate);
   bind_pointwise<Site>(module);
+  bind_modulators<Site>(module);
   module.def("search", &search);
   module.def("grow", &grow);
   module.def("decode", &decode);

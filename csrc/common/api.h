@@ -53,29 +53,70 @@ struct ComplexNormal {
   const int64_t* keys;  // (rows,)
 };
 
+template <typename T>  // float or double
+struct Phasor {
+  int64_t rows, count;
+  float* out;
+  const T* cycles;
+};
+
+struct Power {
+  int64_t rows, count;
+  float* out;
+  const float* x;
+};
+
 struct Tone {
   int64_t rows, count;
   float* out;
   const double *phase, *frequency;  // (rows,)
+  const float* signal;              // or null
 };
 
 struct Interpolation {
   int64_t rows, count;
   float* out;
-  const float* ring;   // (rows, size)
-  const float* clock;  // (clocks,): row r has clock r mod clocks
-  int64_t clocks;
+  const float *ring, *clock;  // (rows, size) and (rows,)
   int size, step;
 };
 
-// One function for each pointwise job.
-template <typename... Where>
-struct Pointwise {
-  void (*derive)(const Counted<int64_t>&, Where...);
-  void (*uniform)(const Counted<float>&, Where...);
-  void (*complex_normal)(const ComplexNormal&, Where...);
-  void (*tone)(const Tone&, Where...);
-  void (*interpolate)(const Interpolation&, Where...);
+struct Compression {
+  int64_t rows, count;
+  float* out;
+  const float *x, *amount;
 };
+
+struct Fir {
+  int64_t rows, count;
+  float* out;
+  const float *x, *taps;  // (rows, size) and (rows, tap_count)
+  int size, tap_count, spacing;
+};
+
+struct FrontEnd {
+  int64_t rows, count;
+  float* out;
+  const float *signal, *image, *dc, *gain;
+  const int64_t* keys;  // null for no noise
+  const float* spread;
+};
+
+template <typename Job, typename... Where>
+struct Runs {
+  void (*run)(const Job&, Where...);
+};
+
+// A function for each of these jobs. `of<Runner>()` fills them in with `Runner::run`.
+template <template <typename> class Entry, typename... Jobs>
+struct Table : Entry<Jobs>... {
+  template <typename Runner>
+  static constexpr Table of() {
+    return {Entry<Jobs>{Runner::template run<Jobs>}...};
+  }
+};
+
+template <template <typename> class Entry>
+using Pointwise = Table<Entry, Counted<int64_t>, Counted<float>, ComplexNormal, Phasor<float>, Phasor<double>,
+                        Power, Tone, Interpolation, Compression, Fir, FrontEnd>;
 
 }  // namespace reformer

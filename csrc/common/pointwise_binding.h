@@ -1,6 +1,6 @@
 // The pointwise jobs as Python functions, for both modules. Each checks all that its kernel assumes.
 //
-// The last argument says where to run. `Site` reads it, and has a `device` and a `run(function, job)`.
+// The last argument says where to run. `Site` reads it, and has a `device` and a `run(job)`.
 #pragma once
 
 #include "api.h"
@@ -39,42 +39,98 @@ Counted<T> counted(py::handle keys, py::handle counters, py::handle out_, int de
   return job;
 }
 
+// The arguments of a job that fills `out` (rows, count).
+struct Arguments {
+  Arguments(py::handle out, int device, const char* dtype = kComplex)
+      : out(out, "out", device, dtype, {kAny, kAny}),
+        rows(this->out.shape[0]),
+        count(this->out.shape[1]),
+        device(device) {}
+
+  // Of shape (rows, ...).
+  Tensor each(py::handle tensor, const char* name, const char* dtype, Shape shape = {}) const {
+    shape.insert(shape.begin(), rows);
+    return {tensor, name, device, dtype, shape};
+  }
+
+  // Or null for None.
+  template <typename T>
+  const T* maybe(py::handle tensor, const char* name, const char* dtype, const Shape& shape = {}) const {
+    return tensor.is_none() ? nullptr : static_cast<const T*>(each(tensor, name, dtype, shape));
+  }
+
+  Tensor out;
+  int64_t rows, count;
+  int device;
+};
+
 template <typename Site>
 void bind_pointwise(py::module_& module) {
-  using Jobs = typename Site::Jobs;
-  module.def("derive", [](py::handle keys, py::handle counters, py::handle out, py::handle where) {
+  using In = py::handle;
+  module.def("derive", [](In keys, In counters, In out, In where) {
     const Site site(where);
-    site.run(&Jobs::derive, counted<int64_t>(keys, counters, out, site.device, kLong));
+    site.run(counted<int64_t>(keys, counters, out, site.device, kLong));
   });
-  module.def("uniform", [](py::handle keys, py::handle counters, py::handle out, py::handle where) {
+  module.def("uniform", [](In keys, In counters, In out, In where) {
     const Site site(where);
-    site.run(&Jobs::uniform, counted<float>(keys, counters, out, site.device, kFloat));
+    site.run(counted<float>(keys, counters, out, site.device, kFloat));
   });
-  module.def("complex_normal", [](py::handle keys_, py::handle out_, py::handle where) {
+  module.def("complex_normal", [](In keys, In out, In where) {
     const Site site(where);
-    const Tensor out(out_, "out", site.device, kComplex, {kAny, kAny});
-    const Tensor keys(keys_, "keys", site.device, kLong, {out.shape[0]});
-    site.run(&Jobs::complex_normal, ComplexNormal{out.shape[0], out.shape[1], out, keys});
+    const Arguments a(out, site.device);
+    site.run(ComplexNormal{a.rows, a.count, a.out, a.each(keys, "keys", kLong)});
   });
-  module.def("tone", [](py::handle phase_, py::handle frequency_, py::handle out_, py::handle where) {
+  module.def("phasor", [](In cycles, bool doubles, In out, In where) {
     const Site site(where);
-    const Tensor out(out_, "out", site.device, kComplex, {kAny, kAny});
-    const Tensor phase(phase_, "phase", site.device, kDouble, {out.shape[0]});
-    const Tensor frequency(frequency_, "frequency", site.device, kDouble, {out.shape[0]});
-    site.run(&Jobs::tone, Tone{out.shape[0], out.shape[1], out, phase, frequency});
+    const Arguments a(out, site.device);
+    const Tensor given = a.each(cycles, "cycles", doubles ? kDouble : kFloat, {a.count});
+    doubles ? site.run(Phasor<double>{a.rows, a.count, a.out, given})
+            : site.run(Phasor<float>{a.rows, a.count, a.out, given});
   });
-  module.def(
-      "interpolate", [](py::handle ring_, int step, py::handle clock_, py::handle out_, py::handle where) {
-        const Site site(where);
-        const Tensor out(out_, "out", site.device, kComplex, {kAny, kAny});
-        const Tensor ring(ring_, "ring", site.device, kComplex, {out.shape[0], kAny});
-        const Tensor clock(clock_, "clock", site.device, kFloat, {kAny});
-        const int size = ring.shape[1];
-        require(size > 0 && (clock.shape[0] || !out.shape[0]), "the ring or the clock is empty");
-        require(step > 0 && step * out.shape[1] < kMaxCount - 1, "the step is out of range");
-        site.run(&Jobs::interpolate,
-                 Interpolation{out.shape[0], out.shape[1], out, ring, clock, clock.shape[0], size, step});
-      });
+  module.def("power", [](In x, In out, In where) {
+    const Site site(where);
+    const Arguments a(out, site.device, kFloat);
+    site.run(Power{a.rows, a.count, a.out, a.each(x, "x", kComplex, {a.count})});
+  });
+  module.def("tone", [](In phase, In frequency, In signal, In out, In where) {
+    const Site site(where);
+    const Arguments a(out, site.device);
+    site.run(Tone{a.rows, a.count, a.out, a.each(phase, "phase", kDouble),
+                  a.each(frequency, "frequency", kDouble),
+                  a.maybe<float>(signal, "signal", kComplex, {a.count})});
+  });
+  module.def("interpolate", [](In ring_, int step, In clock, In out, In where) {
+    const Site site(where);
+    const Arguments a(out, site.device);
+    const Tensor ring = a.each(ring_, "ring", kComplex, {kAny});
+    require(ring.shape[1] > 0 && step > 0 && step * a.count < kMaxCount - 1,
+            "the ring is empty, or the step out of range");
+    site.run(Interpolation{a.rows, a.count, a.out, ring, a.each(clock, "clock", kFloat), int(ring.shape[1]),
+                           step});
+  });
+  module.def("compress", [](In x, In amount, In out, In where) {
+    const Site site(where);
+    const Arguments a(out, site.device);
+    site.run(Compression{a.rows, a.count, a.out, a.each(x, "x", kComplex, {a.count}),
+                         a.each(amount, "amount", kFloat)});
+  });
+  module.def("fir", [](In x_, In taps_, int spacing, In out, In where) {
+    const Site site(where);
+    const Arguments a(out, site.device);
+    const Tensor taps = a.each(taps_, "taps", kComplex, {kAny});
+    require(taps.shape[1] > 0 && spacing > 0, "there are no taps, or their spacing is not positive");
+    const Tensor x = a.each(x_, "x", kComplex, {a.count + (taps.shape[1] - 1) * spacing});
+    site.run(Fir{a.rows, a.count, a.out, x, taps, int(x.shape[1]), int(taps.shape[1]), spacing});
+  });
+  module.def("front_end", [](In signal, In image, In dc, In gain, In keys, In spread, In out, In where) {
+    const Site site(where);
+    const Arguments a(out, site.device);
+    require(keys.is_none() == spread.is_none(), "noise needs both keys and a spread");
+    site.run(FrontEnd{a.rows, a.count, a.out, a.each(signal, "signal", kComplex, {a.count}),
+                      a.each(image, "image", kComplex), a.each(dc, "dc", kComplex),
+                      a.each(gain, "gain", kFloat), a.maybe<int64_t>(keys, "keys", kLong),
+                      a.maybe<float>(spread, "spread", kFloat)});
+  });
 }
 
 }  // namespace reformer

@@ -21,6 +21,19 @@ struct Complex {
   float re, im;
 };
 
+SCALAR Complex operator+(Complex a, Complex b) { return {a.re + b.re, a.im + b.im}; }
+SCALAR Complex operator*(Complex a, float b) { return {a.re * b, a.im * b}; }
+SCALAR Complex operator*(Complex a, Complex b) {
+  return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+SCALAR float power(Complex a) { return a.re * a.re + a.im * a.im; }
+
+// And NaN otherwise, for a result that would hide it.
+template <typename T>
+SCALAR float one_if_finite(T x) {
+  return 1 + float(0 * x);
+}
+
 template <typename To, typename From>
 SCALAR To same_bits(From from) {
   To to;
@@ -68,14 +81,25 @@ SCALAR float logarithm(float x) {
 // A circular Gaussian value of power 1, by Box and Muller's transform of the two halves of `bits`.
 SCALAR Complex complex_normal(uint64_t bits) {
   const float radius = sqrtf(-logarithm(fraction(bits)));
-  const Complex direction = phasor((uint32_t(bits >> 32) << 9) + (1 << 8));
-  return {radius * direction.re, radius * direction.im};
+  return phasor((uint32_t(bits >> 32) << 9) + (1 << 8)) * radius;
 }
 
 // The part of `cycles` beyond a whole number, in units of 2^-64, so that sums of phases wrap by themselves.
 SCALAR uint64_t fixed_phase(double cycles) {
   const double part = cycles - floor(cycles);
   return part < 1 ? uint64_t(part * 18446744073709551616.) : 0;
+}
+
+// The same in units of 2^-32, to the nearest even one.
+template <typename T>
+SCALAR uint32_t short_phase(T cycles) {
+  float part;
+  if constexpr (sizeof(T) == sizeof(float)) {
+    part = cycles - rintf(cycles);
+  } else {
+    part = cycles - rint(cycles);
+  }
+  return uint32_t(int32_t(rintf((fabsf(part) < 1 ? part : 0) * 2147483648.f))) << 1;
 }
 
 }  // namespace

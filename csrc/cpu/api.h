@@ -32,6 +32,37 @@ struct Decoding {
   const float *table, *filters, *biases;
 };
 
+constexpr int kMaxRadix = 64, kMaxFft = 1 << 14;  // a vector's worth of larger FFTs would leave the cache
+
+// These three fill `out` (rows, count), and are named as in reformer_kernels/reference_signals.py.
+struct Shaping {
+  int64_t rows, count;
+  float* out;
+  const float *values, *response, *tap_responses;  // (rows, given), (reach + 1,) and (reach + 1, tap_count)
+  const double* delay;
+  const float *taps, *clock;  // (rows, tap_count); and (rows,) or null
+  int given, reach, tap_count, symbols, samples, step;
+};
+
+struct Multicarrier {
+  int64_t rows, count;
+  float* out;
+  const float *values, *response;  // (rows, symbols, used) and (rows, used)
+  const int64_t *carriers, *entries;
+  const double *phase, *slope;
+  int symbols, used, size;
+};
+
+struct Oscillation {
+  int64_t rows, count;
+  float* out;
+  const float *steps, *scale, *signal;  // `signal` may be null
+  int64_t row_step, step, anchor;       // of `steps`, whose `step` is 1 or 2
+};
+
+template <typename Job>
+using Calls = Runs<Job>;
+
 // Hands one thread its next rows, and tells it when to give up.
 class Worklist {
  public:
@@ -53,7 +84,10 @@ struct Kernels {
   void (*grow)(const Growth&, Worklist&);
   void (*decode)(const Decoding&, Worklist&);
   float (*spin)(int64_t rounds);  // rounds * kSpinProducts multiply-adds in registers: the arithmetic limit
-  Pointwise<> pointwise;
+  Pointwise<Calls> pointwise;
+  void (*shape)(const Shaping&);
+  void (*multicarrier)(const Multicarrier&);
+  void (*vco)(const Oscillation&);
 };
 constexpr int64_t kSpinProducts = 1536;
 

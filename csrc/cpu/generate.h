@@ -23,6 +23,7 @@ class Generator {
         spare_(tile * stride_),
         y_(tile * wide_ + kLanes),
         mixed_(tile * wide_),
+        edges_(model.vocabulary),
         books_(tile),
         cache_(tile * model.depth * model.shape.cache_words(slots_)),
         room_(3 * model.shape.pairs),
@@ -33,10 +34,11 @@ class Generator {
     for (int64_t r = 0; r < count; ++r) {
       const int64_t label = least<uint64_t>(job_.labels[first + r], m_.classes - 1);
       books_[r] = label % m_.books;
-      remembers |= !m_.memoryless[books_[r]];
       memcpy(x_ + r * stride_, m_.prompt + label * stride_, stride_ * sizeof(float));
+      if (m_.memoryless[books_[r]]) draw_independently(first + r, books_[r]);
+      remembers |= !m_.memoryless[books_[r]];
     }
-    if (!remembers && !job_.logits) return draw_independently(first, count);
+    if (!remembers && !job_.logits) return;
     for (int64_t t = 0; t < job_.length; ++t) {
       if (t % 16 == 0 && work.stopped()) return;
       for (int64_t r = 0; r < count && m_.positions; ++r)
@@ -117,14 +119,30 @@ class Generator {
     }
   }
 
-  void draw_independently(int64_t first, int64_t count) {
-    score(count);
-    for (int64_t r = 0; r < count; ++r) {
-      const int64_t codes = m_.codes[books_[r]], key = job_.keys[first + r];
-      int64_t* const tokens = job_.tokens + (first + r) * job_.length;
-      pick_.weigh(y_ + r * wide_, codes);
-      for (int64_t t = 0; t < job_.length; ++t)
-        if (tokens[t] < 0) tokens[t] = pick_.again(uniform(key, t));
+  // For a codebook whose logits are its biases, a vector of positions at a time.
+  void draw_independently(int64_t sequence, int64_t book) {
+    const int64_t codes = m_.codes[book], key = job_.keys[sequence];
+    if (book != edges_of_) {
+      m_.head[book].apply<1>(x_, stride_, 1, product, Into{y_, wide_});
+      pick_.edges(y_, codes, edges_), edges_of_ = book;
+    }
+    const float* edges = edges_;
+    int64_t* const tokens = job_.tokens + sequence * job_.length;
+    for (int64_t first = 0; first < job_.length; first += kLanes) {
+      float u[kLanes];
+#pragma omp simd
+      for (int i = 0; i < kLanes; ++i) u[i] = uniform(key, first + i);
+      const Floats goal = load(u) * edges[codes - 1];
+      Ints below{};
+      _Pragma("GCC unroll 4") for (int64_t code = 0; code < codes - 1; ++code) below -= edges[code] < goal;
+      int32_t drawn[kLanes];
+      store(drawn, below);
+      const auto keep = [&](int count) __attribute__((always_inline)) {
+#pragma omp simd
+        for (int i = 0; i < count; ++i)
+          tokens[first + i] = tokens[first + i] < 0 ? drawn[i] : tokens[first + i];
+      };
+      first + kLanes <= job_.length ? keep(kLanes) : keep(job_.length - first);
     }
   }
 
@@ -149,7 +167,8 @@ class Generator {
   Attend attend_;
   Picker pick_;
   Rows rows_;
-  Array<float> x_, spare_, y_, mixed_;
+  Array<float> x_, spare_, y_, mixed_, edges_;
+  int64_t edges_of_ = -1;  // a codebook
   Array<int64_t> books_;
   Array<uint32_t> cache_;
   Lookahead ahead_{cache_, 0, 0, 0};  // the next layer's keys

@@ -4,6 +4,7 @@
 #include "decode.h"
 #include "generate.h"
 #include "grow.h"
+#include "modulators.h"
 #include "search.h"
 
 namespace reformer {
@@ -40,15 +41,17 @@ void decode(const Decoding& job, Worklist& work) {
     for (int64_t row = first; row < first + count; ++row) decoder.run(row);
 }
 
-template <typename Job>
-void pointwise(const Job& job) {
-  for (int64_t r = 0; r < job.rows; ++r) {
-    const auto write = row(job, r);
-    const int count = job.count;
+struct Looper {
+  template <typename Job>
+  [[gnu::flatten]] static void run(const Job& job) {
+    for (int64_t r = 0; r < job.rows; ++r) {
+      row(job, r, [count = int(job.count)](auto write) {
 #pragma omp simd
-    for (int i = 0; i < count; ++i) write(i);
+        for (int i = 0; i < count; ++i) write(i);
+      });
+    }
   }
-}
+};
 
 float spin(int64_t rounds) {
   constexpr int kChains = 12;
@@ -64,8 +67,8 @@ float spin(int64_t rounds) {
 
 }  // namespace
 
-const Kernels REFORMER_ISA{pack,     release, tile,
-                           generate, search,  grow,
-                           decode,   spin,    {pointwise, pointwise, pointwise, pointwise, pointwise}};
+const Kernels REFORMER_ISA{
+    pack,  release,      tile, generate, search, grow, decode, spin, Pointwise<Calls>::of<Looper>(),
+    shape, multicarrier, vco};
 
 }  // namespace reformer

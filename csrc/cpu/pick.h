@@ -20,13 +20,8 @@ class Picker {
   // An index below `codes`, whatever the scores. They are kMasked in the padding.
   INLINE int64_t operator()(const float* scores, int64_t codes, float u) {
     weigh(scores, codes);
-    return again(u);
-  }
-
-  // A draw from the scores that were last weighed.
-  INLINE int64_t again(float u) const {
     if (draw_.temperature == 0) return best_;
-    const int64_t blocks = padded(codes_) / kLanes;
+    const int64_t blocks = padded(codes) / kLanes;
     const float goal = u * totals_[blocks];
     int64_t block = 0;
     for (int64_t b = 1; b < blocks; ++b) block += totals_[b] < goal;
@@ -36,14 +31,21 @@ class Picker {
     const Ints ranks =
         (totals_[block] + running_sums(mass) >= goal ? 2 * kLanes - 1 - lanes : lanes) & (mass > 0);
     const int rank = combined<true>(ranks)[0];
-    return least(block * kLanes + least(rank, 2 * kLanes - 1 - rank), codes_ - 1);
+    return least(block * kLanes + least(rank, 2 * kLanes - 1 - rank), codes - 1);
   }
 
+  // The running totals of the codes' mass, which never fall. A draw is the number of them below its goal.
+  void edges(const float* scores, int64_t codes, float* totals) {
+    weigh(scores, codes);
+    float total = 0;
+    for (int64_t i = 0; i < codes; ++i) totals[i] = total += draw_.temperature == 0 ? i == best_ : mass_[i];
+  }
+
+ private:
   INLINE void weigh(const float* scores, int64_t codes) {
     Floats tops = load(scores);
     for (int64_t i = kLanes; i < codes; i += kLanes) tops = most(tops, load(scores + i));
     const float top = largest(tops);
-    codes_ = codes;
     if (draw_.temperature == 0) return void(best_ = first_equal(scores, codes, top));
 
     float *gaps = gaps_, *mass = mass_, *totals = totals_;
@@ -56,18 +58,6 @@ class Picker {
     if (draw_.top_p < 1) keep_best<true>(gaps, codes, draw_.top_p * within<true>(gaps, codes, INT32_MAX));
     float total = 0;
     for (int64_t i = 0; i < codes; i += kLanes) totals[i / kLanes + 1] = total += sum(load(mass + i));
-  }
-
- private:
-  template <int kStep = 1>
-  static INLINE Floats running_sums(Floats v) {
-    if constexpr (kStep == kLanes) {
-      return v;
-    } else {
-      Floats earlier;
-      UNROLL for (int i = 0; i < kLanes; ++i) earlier[i] = v[(i - kStep) & (kLanes - 1)];
-      return running_sums<2 * kStep>(v + (Floats)((Ints)earlier & (lane_numbers() >= kStep)));
-    }
   }
 
   static INLINE int64_t first_equal(const float* scores, int64_t codes, float top) {
@@ -102,7 +92,7 @@ class Picker {
 
   Draw draw_;
   float gain_;
-  int64_t codes_ = 1, best_ = 0;
+  int64_t best_ = 0;
   Array<float> gaps_, mass_, totals_;  // totals_: the mass before each vector
 };
 

@@ -19,6 +19,7 @@
 
 #define INLINE inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 
 namespace reformer {
 namespace {
@@ -98,6 +99,18 @@ INLINE V combined(V v) {
 }
 INLINE float sum(Floats v) { return combined<false>(v)[0]; }
 INLINE float largest(Floats v) { return combined<true>(v)[0]; }
+
+// Give each lane the sum of itself and the lanes before it.
+template <int kStep = 1, typename V>
+INLINE V running_sums(V v) {
+  if constexpr (kStep == kLanes) {
+    return v;
+  } else {
+    V earlier;
+    UNROLL for (int i = 0; i < kLanes; ++i) earlier[i] = v[(i - kStep) & (kLanes - 1)];
+    return running_sums<2 * kStep>(v + (V)((Ints)earlier & (lane_numbers() >= kStep)));
+  }
+}
 
 INLINE float dot(const float* a, const float* b, int64_t size) {
   Floats totals{};

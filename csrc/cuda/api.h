@@ -76,6 +76,8 @@ void generate(const Generations& generations, Queue queue);
 
 void grow(const Growth& job, int64_t rows, Queue queue);
 
-extern const Pointwise<Queue> cuda_pointwise;
+template <typename Job>
+using Queues = Runs<Job, Queue>;
+extern const Pointwise<Queues> cuda_pointwise;
 
 }  // namespace reformer

@@ -8,17 +8,15 @@ namespace reformer {
 namespace {
 
 struct Site : Queue {
-  using Jobs = Pointwise<Queue>;
-
   explicit Site(py::handle where) {
     const auto [index, handle] = where.cast<std::pair<int, uintptr_t>>();
     require(index >= 0, "the device's index is negative");
     device = index, stream = reinterpret_cast<void*>(handle);
   }
 
-  template <typename Function, typename Job>
-  void run(Function function, const Job& job) const {
-    (cuda_pointwise.*function)(job, *this);
+  template <typename Job>
+  void run(const Job& job) const {
+    static_cast<const Queues<Job>&>(cuda_pointwise).run(job, *this);
   }
 };
 

@@ -15,15 +15,18 @@ __global__ void __launch_bounds__(kThreads) pointwise_kernel(Job job) {
   const unsigned count = job.count, start = first - first_row * job.count;
 #pragma unroll 2
   for (unsigned i = start + threadIdx.x; i < start + kThreads * kValues; i += kThreads) {
-    if (first_row + i / count < job.rows) row(job, first_row + i / count)(i % count);
+    if (first_row + i / count < job.rows)
+      row(job, first_row + i / count, [=](auto write) { write(i % count); });
   }
 }
 
-template <typename Job>
-void pointwise(const Job& job, Queue queue) {
-  const int64_t blocks = (job.rows * job.count + kThreads * kValues - 1) / (kThreads * kValues);
-  launch(pointwise_kernel<Job>, job, blocks, kThreads, queue);
-}
+struct Launcher {
+  template <typename Job>
+  static void run(const Job& job, Queue queue) {
+    const int64_t blocks = (job.rows * job.count + kThreads * kValues - 1) / (kThreads * kValues);
+    launch(pointwise_kernel<Job>, job, blocks, kThreads, queue);
+  }
+};
 
 struct Rows {
   Growth job;
@@ -85,6 +88,6 @@ void grow(const Growth& job, int64_t rows, Queue queue) {
   launch(grow_kernel, Rows{job, rows}, (rows * kLanes + kThreads - 1) / kThreads, kThreads, queue);
 }
 
-const Pointwise<Queue> cuda_pointwise{pointwise, pointwise, pointwise, pointwise, pointwise};
+const Pointwise<Queues> cuda_pointwise = Pointwise<Queues>::of<Launcher>();
 
 }  // namespace reformer

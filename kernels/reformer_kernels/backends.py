@@ -9,7 +9,7 @@ from types import ModuleType
 
 import torch
 
-from reformer_kernels import native, reference
+from reformer_kernels import native, reference, reference_signals
 from reformer_kernels.gpu import engine
 
 BACKENDS = ("auto", "native", "reference")
@@ -31,7 +31,7 @@ def probe(operation: str, device: torch.device) -> tuple[ModuleType | None, str 
 
 
 def choose(operation: str, device: torch.device, backend: str = "auto") -> Callable:
-    """An operation as reference.py defines it. `auto` says once why it has to fall back."""
+    """An operation as its reference defines it. `auto` says once why it has to fall back."""
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
     module, reason = (None, None) if backend == "reference" else probe(operation, device)
@@ -39,7 +39,7 @@ def choose(operation: str, device: torch.device, backend: str = "auto") -> Calla
         raise ValueError(f"the native backend cannot be used: {reason}")
     if reason:
         say_once(f"using the slower PyTorch reference: {reason}")
-    return getattr(module or reference, operation)
+    return getattr(module or (reference if hasattr(reference, operation) else reference_signals), operation)
 
 
 @cache

@@ -1,6 +1,7 @@
 """The C++ CPU engine: whether it can be used, with which instruction set, and its launchers."""
 
 import os
+import sys
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -9,11 +10,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from reformer_kernels import reference
-from reformer_kernels.pointwise import Pointwise
+from reformer_kernels import reference, reference_signals
+from reformer_kernels.pointwise import Pointwise, dense, maybe
 from reformer_kernels.precision import float32
-from reformer_kernels.testing import random_weights
-from reformer_kernels.weights import Draw, Filters, Predictors, Weights
+from reformer_kernels.testing import random_weights, signals_agree
+from reformer_kernels.weights import Band, Draw, Filters, Predictors, Weights
 
 MOST_DIVERGENCE = 4e-4  # nats a token
 TRIAL_TOKENS = 128
@@ -38,7 +39,13 @@ def _best_instruction_set() -> str:
 
 _pointwise = Pointwise(module, lambda _: instruction_set())
 derive, uniform, complex_normal = _pointwise.derive, _pointwise.uniform, _pointwise.complex_normal
-tone, interpolate = _pointwise.tone, _pointwise.interpolate
+phasor, power, tone, interpolate = (
+    _pointwise.phasor,
+    _pointwise.power,
+    _pointwise.tone,
+    _pointwise.interpolate,
+)
+compress, fir, front_end = _pointwise.compress, _pointwise.fir, _pointwise.front_end
 
 
 @cache
@@ -58,7 +65,7 @@ def unavailable() -> str | None:
     generate(w, labels, labels, tokens, Draw(), logits[0])
     reference.generate(w, labels, labels, tokens, Draw(), logits[1])
     close = torch.allclose(logits[0], logits[1], atol=0.15)  # rounding to bytes moves them by about 0.02
-    if not (close and _pointwise.agrees(torch.device("cpu"))):
+    if not (close and signals_agree(sys.modules[__name__], torch.device("cpu"))):
         return f"its {instruction_set()} build disagrees with the reference"
     return None
 
@@ -121,3 +128,46 @@ def decode(tokens: Tensor, net: Filters) -> Tensor:
     arrays = (tensor.contiguous().numpy() for tensor in (tokens, net.table, net.filters, net.biases))
     y = module().decode(*arrays, torch.get_num_threads(), instruction_set())
     return torch.from_numpy(y).view(len(tokens), 2 * tokens.shape[1], 2)
+
+
+def vco(steps: Tensor, scale: Tensor, anchor: int, signal: Tensor | None) -> Tensor:
+    if steps.dtype != torch.float32 or steps.stride(1) not in (1, 2) or steps.is_neg():
+        steps = dense(steps, torch.float32)
+    rest = dense(scale, torch.float32, len(steps)), anchor, maybe(signal, torch.complex64)
+    return _pointwise.run("vco", (steps.shape[0], steps.shape[1]), steps, *rest)
+
+
+def shape(
+    values: Tensor,
+    band: Band,
+    delay: Tensor,
+    taps: Tensor | None,
+    clock: Tensor | None,
+    step: int,
+    count: int,
+) -> Tensor:
+    """FFTs that are too large for the cache, or have a large prime factor, are left to torch."""
+    step = 1 if clock is None else step
+    if not (module().transforms(band.symbols) and module().transforms(step * band.samples)):
+        return reference_signals.shape(values, band, delay, taps, clock, step, count, sys.modules[__name__])
+    path = dense(delay, torch.float64), maybe(taps, torch.complex64), maybe(clock, torch.float32)
+    return _pointwise.run(
+        "shape", (values.shape[0], count), dense(values, torch.complex64), band, *path, step
+    )
+
+
+def multicarrier(
+    values: Tensor,
+    response: Tensor,
+    carriers: Tensor,
+    size: int,
+    phase: Tensor,
+    slope: Tensor,
+    entries: Tensor,
+    count: int,
+) -> Tensor:
+    sent = dense(values, torch.complex64), dense(response, torch.complex64), carriers.contiguous(), size
+    timing = dense(phase, torch.float64), dense(slope, torch.float64), dense(entries, torch.int64)
+    if not module().transforms(size):
+        return reference_signals.multicarrier(*sent, *timing, count, sys.modules[__name__])
+    return _pointwise.run("multicarrier", (values.shape[0], count), *sent, *timing)

@@ -1,6 +1,5 @@
 """The launchers of the pointwise kernels. The CPU's module and the GPU's build them from one source."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reformer_kernels import reference
+from reformer_kernels import reference_signals as reference
 
-MOST_ERROR = 1e-5  # some tens of float32's roundings, at the size of the check's values
+LONGEST_ROW = 1 << 29
 
 
 @dataclass(frozen=True)
 class Pointwise:
-    """Each method is the function of that name in reference.py."""
+    """The methods are named after their functions in reference_signals.py."""
 
     module: Callable[[], Any]
     site: Callable[[torch.device], object]  # where the module is to run a job
@@ -39,39 +38,98 @@ class Pointwise:
         )
         return out
 
-    def complex_normal(self, keys: Tensor, count: int) -> Tensor:
-        out = keys.new_empty((len(keys), count), dtype=torch.complex64)
-        self.module().complex_normal(keys.contiguous(), out, self.site(out.device))
+    def run(
+        self, name: str, shape: tuple[int, int], *arguments: Any, dtype: torch.dtype = torch.complex64
+    ) -> Tensor:
+        """A new tensor of `shape`, that the module's function `name` has filled."""
+        out = arguments[0].new_empty(shape, dtype=dtype)
+        getattr(self.module(), name)(*arguments, out, self.site(out.device))
         return out
 
-    def tone(self, phase: Tensor, frequency: Tensor, count: int) -> Tensor:
-        both = [x.double().resolve_neg().contiguous() for x in torch.broadcast_tensors(phase, frequency)]
-        out = frequency.new_empty((len(both[0]), count), dtype=torch.complex64)
-        self.module().tone(*both, out, self.site(out.device))
-        return out
+    def complex_normal(self, keys: Tensor, count: int) -> Tensor:
+        return self.run("complex_normal", (keys.shape[0], count), keys.contiguous())
+
+    def phasor(self, cycles: Tensor) -> Tensor:
+        doubles = cycles.dtype == torch.float64
+        flat = dense(cycles, torch.float64 if doubles else torch.float32).view(_flat(cycles))
+        return self.run("phasor", _flat(cycles), flat, doubles).view(cycles.shape)
+
+    def power(self, x: Tensor) -> Tensor:
+        if x.dtype != torch.complex64:
+            return reference.power(x)
+        flat = dense(x, torch.complex64).view(_flat(x))
+        return self.run("power", _flat(x), flat, dtype=torch.float32).view(x.shape)
+
+    def tone(self, phase: Tensor, frequency: Tensor, count: int, signal: Tensor | None = None) -> Tensor:
+        rows = broadcast_rows(phase, frequency, signal)
+        both = dense(phase, torch.float64, rows), dense(frequency, torch.float64, rows)
+        return self.run("tone", (rows, count), *both, maybe(signal, torch.complex64, rows))
 
     def interpolate(self, ring: Tensor, step: int, clock: Tensor, count: int) -> Tensor:
-        shape = torch.broadcast_tensors(ring[..., 0], clock)[0].shape
-        rows = ring.resolve_conj().expand(*shape, -1).reshape(math.prod(shape), ring.shape[-1]).contiguous()
-        out = ring.new_empty(len(rows), count)
-        self.module().interpolate(rows, step, clock.float().contiguous(), out, self.site(out.device))
-        return out.view(*shape, count)
+        return self.run(
+            "interpolate",
+            (ring.shape[0], count),
+            dense(ring, torch.complex64),
+            step,
+            dense(clock, torch.float32),
+        )
 
-    def agrees(self, device: torch.device) -> bool:
-        """Whether each kernel gives its reference's values on a tiny input."""
-        keys, clock = torch.tensor([5, -6]), torch.tensor([0.02, -0.03])
-        calls: dict[str, tuple] = {
-            "derive": (keys[:, None], torch.arange(37)),
-            "uniform": (keys, 3),
-            "complex_normal": (keys, 37),
-            "tone": (clock, 9 * clock, 37),
-            "interpolate": (reference.complex_normal(keys, 80), 2, clock, 37),
-        }
-        for name, arguments in calls.items():
-            found = getattr(self, name)(*(x.to(device) if isinstance(x, Tensor) else x for x in arguments))
-            if not (found.cpu() - getattr(reference, name)(*arguments)).abs().le(MOST_ERROR).all():
-                return False
-        return True
+    def compress(self, x: Tensor, amount: Tensor) -> Tensor:
+        rows = broadcast_rows(x, amount)
+        return self.run(
+            "compress",
+            (rows, x.shape[1]),
+            dense(x, torch.complex64, rows),
+            dense(amount, torch.float32, rows),
+        )
+
+    def fir(self, x: Tensor, taps: Tensor, spacing: int) -> Tensor:
+        shape = x.shape[0], x.shape[1] - (taps.shape[1] - 1) * spacing
+        return self.run("fir", shape, dense(x, torch.complex64), dense(taps, torch.complex64), spacing)
+
+    def front_end(
+        self,
+        signal: Tensor,
+        image: Tensor,
+        dc: Tensor,
+        gain: Tensor,
+        keys: Tensor | None,
+        spread: Tensor | None,
+    ) -> Tensor:
+        rows = broadcast_rows(signal, gain)
+        return self.run(
+            "front_end",
+            (rows, signal.shape[1]),
+            *(dense(x, torch.complex64, rows) for x in (signal, image, dc)),
+            dense(gain, torch.float32, rows),
+            maybe(keys, torch.int64),
+            maybe(spread, torch.float32),
+        )
+
+
+def dense(x: Tensor, dtype: torch.dtype, rows: int | None = None) -> Tensor:
+    """`x` as the kernels read it: of this type, contiguous, and with one row repeated to `rows`."""
+    if rows is not None and x.shape[0] != rows:
+        x = x.expand(rows, *x.shape[1:])
+    if x.dtype == dtype and x.is_contiguous() and not (x.is_conj() or x.is_neg()):
+        return x
+    return x.new_empty(x.shape, dtype=dtype).copy_(x)
+
+
+def maybe(x: Tensor | None, dtype: torch.dtype, rows: int | None = None) -> Tensor | None:
+    return None if x is None else dense(x, dtype, rows)
+
+
+def broadcast_rows(*tensors: Tensor | None) -> int:
+    for x in tensors:
+        if x is not None and x.shape[0] != 1:
+            return x.shape[0]
+    return 1
+
+
+def _flat(x: Tensor) -> tuple[int, int]:
+    """A shape for any tensor: one row, unless that is longer than a kernel counts."""
+    return (1, x.numel()) if x.numel() <= LONGEST_ROW else (x.numel() // x.shape[-1], x.shape[-1])
 
 
 def _rows(x: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
-"""Every operation in plain PyTorch: the oracle of the tests, and the fallback on any device."""
+"""The models' operations in plain PyTorch: the oracle of the tests, and the fallback on any device."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -8,63 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from reformer_kernels.reference_signals import uniform
 from reformer_kernels.weights import NORM_EPS, PAST, STEP, Draw, Predictors, Weights
 
 CACHE_BYTES = 256 << 20
 
 # (layer, qkv (B, 3, H, D)) -> (B, H, D): store the key and value, and attend over all that are in view.
 Attend = Callable[[int, Tensor], Tensor]
-
-# SplitMix64's constants as signed integers, since torch has no unsigned 64-bit arithmetic.
-_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64), (31, 1))
-
-
-def derive(keys: Tensor, counters: Tensor | int) -> Tensor:
-    """Output number `counters` of the SplitMix64 stream that starts at `keys` (int64, broadcast)."""
-    bits = keys + (torch.as_tensor(counters, dtype=torch.int64, device=keys.device) + 1) * _GOLDEN
-    for shift, factor in _ROUNDS:
-        bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * factor
-    return bits
-
-
-def uniform(keys: Tensor, counters: Tensor | int) -> Tensor:
-    """float32 values strictly between 0 and 1."""
-    return _fraction(derive(keys, counters) >> 41)
-
-
-def _fraction(bits: Tensor) -> Tensor:
-    return ((bits & (2**23 - 1)).float() + 0.5) / 2**23
-
-
-def _phasor(cycles: Tensor) -> Tensor:
-    angle = cycles * (2 * math.pi)
-    return torch.complex(angle.cos(), angle.sin())
-
-
-def complex_normal(keys: Tensor, count: int) -> Tensor:
-    """Circular Gaussian values of power 1, by Box and Muller's transform: (B, count) for keys (B,)."""
-    bits = derive(keys[:, None], torch.arange(count, device=keys.device))
-    return (-_fraction(bits).log()).sqrt() * _phasor(_fraction(bits >> 32))
-
-
-def tone(phase: Tensor, frequency: Tensor, count: int) -> Tensor:
-    """exp(2 pi j (phase + frequency k)) for k below `count`: complex64 (N, count) from (N,) of each."""
-    time = torch.arange(count, dtype=torch.float64, device=frequency.device)
-    return _phasor((phase[:, None] + frequency[:, None] * time).frac().float())
-
-
-def interpolate(ring: Tensor, step: int, clock: Tensor, count: int) -> Tensor:
-    """Lagrange's cubic through periodic samples (..., N, S), at step k (1 + clock (N,)) for k < count."""
-    time = step * torch.arange(count, device=ring.device)
-    shift = time * clock[:, None].float()
-    t, second = shift - shift.floor(), time + shift.floor().long()
-    shape = torch.broadcast_shapes(ring.shape[:-1], clock.shape)
-    ring, second = ring.expand(*shape, -1), second.expand(*shape, -1)
-    outer, inner = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
-    weights = outer * (2 - t), inner * (t - 1), inner * -t, outer * (t + 1)
-    terms = (weight * ring.gather(-1, (second + i) % ring.shape[-1]) for i, weight in enumerate(weights, -1))
-    return sum(terms, ring.new_zeros(()))
 
 
 def attend(qkv: Tensor, cache: Tensor, distance: Tensor, position: int) -> Tensor:

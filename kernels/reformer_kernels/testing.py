@@ -1,9 +1,15 @@
-"""Random models, for tests, benchmarks and the check that each engine passes before its first use."""
+"""Random models and signals, for tests, benchmarks and each engine's check before its first use."""
+
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from reformer_kernels.weights import MLP_RATIO, PAST, STEP, Predictors, Weights
+from reformer_kernels import reference_signals
+from reformer_kernels.weights import MLP_RATIO, PAST, STEP, Band, Predictors, Weights
+
+SIGNAL_ERROR = 1e-4  # some hundreds of float32's roundings, at the size of `signal_calls`' values
 
 
 def random_weights(
@@ -55,3 +61,47 @@ def random_predictors(codes: int, seed: int = 0) -> Predictors:
     shapes = (codes, both), (codes, past, past), (codes, both, both - past), (PAST, 2)
     means, whiteners, predictors, anchor = (0.1 * torch.randn(shape, generator=generator) for shape in shapes)
     return Predictors(means, whiteners, predictors, torch.view_as_complex(anchor), limit=0.8)
+
+
+def signal_calls() -> list[tuple[Any, ...]]:
+    """A name and tiny arguments for each function of reference_signals.py that has a kernel."""
+    keys, small = torch.tensor([5, -6]), torch.tensor([0.02, -0.03])
+    x = reference_signals.complex_normal(keys, 84)
+    band = Band(6, 21, x[0, :9].real.clone(), x[1, :27].view(9, 3) * (torch.arange(9) > 0)[:, None])
+    times = torch.tensor([[-2, 9], [0, 12]])
+    return [
+        ("derive", keys[:, None], torch.arange(37)),
+        ("uniform", keys, 3),
+        ("complex_normal", keys, 37),
+        ("phasor", x.real),
+        ("power", x),
+        ("tone", small, 9 * small, 84, x),
+        ("interpolate", x, 2, small, 37),
+        ("compress", x, small.abs()),
+        ("fir", x, x[:, :4], 2),
+        ("front_end", x, x[:, 0], x[:, 1], small, keys, 9 * small),
+        ("vco", x.real, small, 3, x),
+        ("shape", x[:, :5], band, small.double(), x[:, :3], small, 2, 19),
+        (
+            "multicarrier",
+            x[:, :6].reshape(2, 2, 3),
+            x[:, :3],
+            torch.tensor([-2, 1, 3]),
+            10,
+            times / 7,
+            times / 9,
+            times,
+            21,
+        ),
+    ]
+
+
+def signals_agree(module: ModuleType, device: torch.device) -> bool:
+    """Whether each of `signal_calls` gives its reference's values."""
+    for name, *arguments in signal_calls():
+        found = getattr(module, name)(
+            *(x.to(device, copy=True) if isinstance(x, Tensor) else x for x in arguments)
+        )
+        if not (found.cpu() - getattr(reference_signals, name)(*arguments)).abs().le(SIGNAL_ERROR).all():
+            return False
+    return True

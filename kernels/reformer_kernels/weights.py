@@ -1,4 +1,4 @@
-"""What the kernels take: the transformer and the waveform decoder as plain float32 tensors."""
+"""What the kernels take: the transformer, the decoders and a pulse, as plain tensors."""
 
 from dataclasses import dataclass, fields, replace
 
@@ -108,3 +108,16 @@ class Filters:
     table: Tensor  # (K, H)
     filters: Tensor  # (6, H, 3, H): output, tap, input
     biases: Tensor  # (6, H)
+
+
+@dataclass(frozen=True)
+class Band:
+    """A pulse in bins 0 to R of two FFTs that span the same time, one of symbols and one of samples.
+
+    Impulse responses are real, so bin -b is the conjugate of bin b. R is below `samples`.
+    """
+
+    symbols: int
+    samples: int
+    response: Tensor  # (R + 1,) real
+    tap_responses: Tensor | None  # (R + 1, K) complex: what a unit of each tap adds to it

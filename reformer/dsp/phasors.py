@@ -12,7 +12,7 @@ SILENT = 1e-18  # an amplitude whose square float32 still holds
 
 def power(x: Tensor) -> Tensor:
     """|x|^2, without the square root that `abs` takes."""
-    return x.real.square() + x.imag.square()
+    return choose("power", x.device)(x)
 
 
 def rms(x: Tensor) -> Tensor:
@@ -26,18 +26,22 @@ def normalised(x: Tensor) -> Tensor:
 
 def phasor(cycles: Tensor) -> Tensor:
     """exp(2 pi j cycles) in complex64, exact for many cycles if they come in float64."""
-    angle = cycles.frac().float() * (2 * math.pi)
-    return torch.complex(angle.cos(), angle.sin())
+    return choose("phasor", cycles.device)(cycles)
 
 
-def tone(phase: Tensor, frequency: Tensor, count: int) -> Tensor:
-    """(N, count): `phasor(phase + frequency k)` from (N,) of each."""
-    return choose("tone", frequency.device)(phase, frequency, count)
+def tone(phase: Tensor, frequency: Tensor, count: int, signal: Tensor | None = None) -> Tensor:
+    """(N, count): `phasor(phase + frequency k)` from (N,) of each, times `signal` if there is one."""
+    return choose("tone", frequency.device)(phase, frequency, count, signal)
+
+
+def vco(steps: Tensor, scale: Tensor, anchor: int = 0, signal: Tensor | None = None) -> Tensor:
+    """`phasor(scale x the steps since anchor)` times `signal`. `scale` is (N,), the rest (N, L)."""
+    return choose("vco", steps.device)(steps, scale, anchor, signal)
 
 
 def derotate(x: Tensor, frequency: Tensor) -> Tensor:
     """Windows with each one's `frequency` (N,) moved to 0."""
-    return x * tone(torch.zeros_like(frequency), -frequency, x.shape[1])
+    return tone(torch.zeros_like(frequency), -frequency, x.shape[1], x)
 
 
 def phase_of(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ its root or a smoothed square, plus a short filter of `taps`.
 import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
@@ -15,8 +15,11 @@ import torch
 from torch import Tensor
 
 from reformer.data.modulation import rrc_response
-from reformer.dsp.phasors import phase_of, phasor, power, tone
+from reformer.dsp import phasors
+from reformer.dsp.phasors import phase_of, phasor, power
 from reformer_kernels.backends import choose
+from reformer_kernels.reference_signals import band_response, fold
+from reformer_kernels.weights import Band
 
 TAPS = 33
 MARGIN = 8  # symbols before and after a window whose pulses reach into it
@@ -25,6 +28,7 @@ INTERPOLATED_PERIOD = 6  # samples a symbol at which a cubic's error is 55 dB do
 SPARE_SYMBOLS = 2  # of the margin, that a fast clock may use up
 MOST_CLOCK_ERROR = 1e-3
 MOST_EMPHASIS = 4.0
+KEPT_SAMPLES = 1 << 14  # up to this length, the last few pulses' bands are kept: 2 MB each
 NUDGE = 1e-2  # the step of numerical derivatives
 
 
@@ -124,40 +128,58 @@ class Pulse:
         fade = torch.cos(math.pi / 2 * self.tap_delays / (self.tap_delays[-1] + self.tap_spacing)).sqrt()
         return fade * (wanted.to(torch.complex64) @ self.tap_responses(f).mH) / (256 * self.tap_spacing)
 
-    def _band(self, count: int, path: Path, wide: bool = False) -> tuple[int, int, Tensor, Tensor]:
-        """FFT sizes, the bins that the signal occupies, and each window's response (N, bins) there."""
+    def _band(self, count: int, wide: bool) -> Band:
+        """The FFTs for so many symbols, and the bins that the signal occupies: with taps, they are `wide`."""
         samples, symbols = _grid(self.period, count)
-        device, taps = path.timing.device, path.taps if path.taps is not None and path.taps.any() else None
-        if self.taps is not None:
-            taps = self.taps.to(device) if taps is None else taps + self.taps.to(device)
-        width = 1 / self.tap_spacing if wide or taps is not None else 1 + self.rolloff
+        width = 1 / self.tap_spacing if wide else 1 + self.rolloff
         reach = min(int(symbols * width / 2), samples - 1)
         reach = max(reach, (samples - 1) // 2) if self.square else reach
-        f = torch.arange(-reach, reach + 1) / symbols
-        response = self.response(f).to(device)
-        if taps is not None:
-            response = response + taps @ self.tap_responses(f).to(device)
-        step = (MARGIN - path.timing.double()) / symbols
-        delay = tone(-reach * step, step, len(f))
-        return samples, symbols, torch.arange(-reach, reach + 1, device=device), response * delay
+        f = torch.arange(reach + 1) / symbols
+        return Band(
+            symbols, samples, self.response(f), self.tap_responses(f).T.contiguous() if wide else None
+        )
+
+    def _through(self, count: int, path: Path, wide: bool = False) -> tuple[Band, Tensor, Tensor | None]:
+        """The band; each window's delay, in cycles a bin; and all its taps, if it has any."""
+        taps = path.taps if path.taps is not None and path.taps.any() else None
+        if self.taps is not None:
+            own = self.taps.to(path.timing.device)
+            taps = own.expand(len(path.timing), -1) if taps is None else taps + own
+        band = (_kept_band if count * self.period <= KEPT_SAMPLES else Pulse._band)(
+            self, count, wide or taps is not None
+        )
+        return band, (MARGIN - path.timing.double()) / band.symbols, taps
+
+    def _response(self, count: int, path: Path, wide: bool = False) -> tuple[int, int, Tensor, Tensor]:
+        """FFT sizes, the bins that the signal occupies, and each window's response (N, bins) there."""
+        band, delay, taps = self._through(count, path, wide)
+        bins = torch.arange(1 - len(band.response), len(band.response))
+        return band.samples, band.symbols, bins, band_response(band, delay, taps, phasors)
 
     def shape(self, values: Tensor, path: Path, length: int) -> Tensor:
         """Symbols (..., N, count) -> samples (..., N, length) of the same power."""
-        samples, symbols, bins, response = self._band(values.shape[-1], path)
-        band = torch.fft.fft(values, symbols, norm="forward").index_select(-1, bins % symbols) * response
-        if path.clock is None or not path.clock.any():
-            return torch.fft.ifft(_fold(band, samples), norm="forward")[..., :length]
-        factor = math.ceil(INTERPOLATED_PERIOD / self.period)
-        ring = torch.fft.ifft(_fold(band, factor * samples), norm="forward")
-        return choose("interpolate", ring.device)(ring, factor, path.clock, length)
+        band, delay, taps = self._through(values.shape[-1], path)
+        clock = path.clock if path.clock is not None and path.clock.any() else None
+        rows = torch.broadcast_tensors(values[..., 0], delay)[0].shape
+
+        def each(x: Any, *rest: int) -> Any:
+            return (
+                x
+                if x is None or (x.shape == (*rows, *rest) and len(rows) == 1)
+                else x.expand(*rows, *rest).reshape(-1, *rest)
+            )
+
+        arguments = each(values, values.shape[-1]), band, each(delay), each(taps, TAPS), each(clock)
+        step = math.ceil(INTERPOLATED_PERIOD / self.period)
+        return choose("shape", values.device)(*arguments, step, length).unflatten(0, rows)
 
     def through_each_tap(self, values: Tensor, timing: Tensor, length: int) -> Tensor:
         """(N, TAPS, length): what a unit of each tap adds to `shape`."""
-        samples, symbols, bins, _ = self._band(values.shape[1], Path(timing[:1]), wide=True)
+        samples, symbols, bins, _ = self._response(values.shape[1], Path(timing[:1]), wide=True)
         band = torch.fft.fft(values, symbols, norm="forward").index_select(1, bins % symbols)
         band = band * phasor(bins / symbols * (MARGIN - timing[:, None]))
         band = band[:, None] * self.tap_responses(bins / symbols)
-        return torch.fft.ifft(_fold(band, samples), norm="forward")[..., :length]
+        return torch.fft.ifft(fold(band, samples), norm="forward")[..., :length]
 
     def matrix(self, path: Path, length: int) -> Tensor:
         """(N, count, length): each symbol's pulse in the window."""
@@ -169,16 +191,16 @@ class Pulse:
         Z(f) = sum X conj(P) / (sum |P|^2 + noise / period), with sums over the aliases of f.
         """
         count = self.count(x.shape[1])
-        samples, symbols, bins, response = self._band(count, path)
+        samples, symbols, bins, response = self._response(count, path)
         band = torch.fft.fft(x, samples, norm="forward").index_select(1, bins % samples) * response.conj()
-        gains, noise = _fold(power(response), symbols), noise[:, None] / self.period + 1e-9
+        gains, noise = fold(power(response), symbols), noise[:, None] / self.period + 1e-9
         lost = (noise / (gains + noise)).mean(1, keepdim=True).clamp(max=0.999)
-        estimates = torch.fft.ifft(_fold(band, symbols) / ((gains + noise) * (1 - lost)), norm="forward")
+        estimates = torch.fft.ifft(fold(band, symbols) / ((gains + noise) * (1 - lost)), norm="forward")
         return estimates[:, :count], (lost / (1 - lost))[:, 0]
 
     def timing(self, x: Tensor) -> Tensor:
         """Each window's timing in [-0.4, 0.6): -arg sum Y(f) conj(Y(f - rate)) / 2 pi, after matching."""
-        samples, symbols, bins, response = self._band(self.count(x.shape[1]), Path(torch.zeros(1)))
+        samples, symbols, bins, response = self._response(self.count(x.shape[1]), Path(torch.zeros(1)))
         band = torch.fft.fft(x, samples).index_select(1, bins % samples) * response.abs()
         return centred(-phase_of((band[:, symbols:] * band[:, :-symbols].conj()).sum(1)))
 
@@ -188,10 +210,4 @@ def centred(timing: Tensor) -> Tensor:
     return (timing + 0.4) % 1 - 0.4
 
 
-def _fold(band: Tensor, size: int) -> Tensor:
-    """Add bins -B to B into a spectrum of `size` bins, with aliasing where they overlap."""
-    folded, first = band.new_zeros(*band.shape[:-1], size), -(band.shape[-1] // 2)
-    for start in range(first - first % size, 1 - first, size):
-        low, high = max(start, first), min(start + size, 1 - first)
-        folded[..., low - start : high - start] += band[..., low - first : high - first]
-    return folded
+_kept_band = lru_cache(32)(Pulse._band)  # equal pulses may differ in their taps, which a band does not hold

@@ -2,7 +2,7 @@
 
 import torch
 
-from reformer_kernels import reference
+from reformer_kernels import reference, reference_signals
 from reformer_kernels.weights import Draw
 
 LOGIT_ERROR = 0.01  # what float16 weights and caches cost a random model, with a margin of about two
@@ -20,7 +20,7 @@ def check_generation(generate, device, w, count=2, length=3, draw=Draw(), given=
     assert tokens.min() >= 0
     reference.generate(w, labels, keys, tokens.clone(), draw, expected)
     torch.testing.assert_close(logits, expected, rtol=0, atol=LOGIT_ERROR)
-    u = reference.uniform(keys[:, None], torch.arange(length)).flatten()
+    u = reference_signals.uniform(keys[:, None], torch.arange(length)).flatten()
     sides = (reference.pick(logits.flatten(0, 1), u * (1 + side), draw) for side in (-EDGE, 0, EDGE))
     assert (
         torch.stack([tokens == given.where(given >= 0, side.view(count, length)) for side in sides])

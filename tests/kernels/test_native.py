@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from reformer.codecs.vqvae.network import VQVAE
-from reformer_kernels import native, reference
+from reformer_kernels import native, reference, reference_signals
 from reformer_kernels.random import derive, uniform
 from reformer_kernels.testing import random_weights
-from reformer_kernels.weights import Draw, Predictors
+from reformer_kernels.weights import Band, Draw, Predictors
 from tests.kernels.pointwise_cases import CASES, check_case
 
 DRAWS = [Draw(), Draw(0.0), Draw(0.6), Draw(1.5, top_k=5), Draw(top_p=0.7), Draw(0.8, 9, 0.9), Draw(1e12, 3)]
@@ -286,9 +286,9 @@ def test_a_pointwise_kernel_matches_its_reference(isa, case):
 @given(st.integers(0, 2**32), st.integers(0, 9), st.integers(0, 70), st.integers(1, 6), st.floats(-1, 1))
 @settings(max_examples=30)
 def test_pointwise_kernels_take_any_size(isa, seed, rows, count, step, clock):
-    keys = reference.derive(torch.tensor(seed), torch.arange(rows))
-    values = reference.uniform(keys, 0) * clock
-    ring = reference.complex_normal(keys, step * count + 1)
+    keys = reference_signals.derive(torch.tensor(seed), torch.arange(rows))
+    values = reference_signals.uniform(keys, 0) * clock
+    ring = reference_signals.complex_normal(keys, step * count + 1)
     for case in [
         ("complex_normal", keys, count),
         ("tone", 9 * values, values, count),
@@ -300,3 +300,36 @@ def test_pointwise_kernels_take_any_size(isa, seed, rows, count, step, clock):
 def test_a_clock_that_is_not_finite_reads_nothing_outside_the_ring(isa):
     clock = torch.tensor([torch.nan, torch.inf, -1e30])
     assert not native.interpolate(torch.ones(3, 8) + 0j, 1, clock, 8)[:, 1:].isfinite().any()
+
+
+SIZES = st.integers(1, 140) | st.sampled_from([256, 280, 61 * 4, 67 * 2, 1155])
+
+
+@given(st.integers(1, 35), SIZES, SIZES, st.integers(0, 5), st.integers(0, 3), st.floats(0, 1), st.data())
+@settings(max_examples=60)
+def test_pulse_shaping_takes_any_ffts_taps_and_clocks(isa, rows, symbols, samples, taps, step, share, data):
+    given, reach, count = (data.draw(st.integers(1, most)) for most in (symbols, samples, samples))
+    x = reference_signals.complex_normal(torch.arange(rows + reach), max(given, taps, 2))
+    tap_responses = x[rows:, :taps].contiguous() if taps else None
+    band = Band(symbols, samples, x[rows:, 1].real.contiguous(), tap_responses)
+    clock = x[:rows, 0].imag * share / 100 if step else None
+    path = x[:rows, 1].real.double(), x[:rows, :taps] if taps else None, clock, max(step, 1)
+    size = (reach * given * (1 + taps)) ** 0.5 / symbols
+    check_case(native, torch.device("cpu"), "shape", x[:rows, :given] / size, band, *path, count, error=1e-4)
+
+
+@given(st.integers(1, 7), st.integers(1, 20), SIZES, st.integers(1, 300), st.integers(0, 2**32))
+@settings(max_examples=40)
+def test_multicarrier_takes_any_numerology(isa, rows, symbols, size, count, seed):
+    generator = torch.Generator().manual_seed(seed)
+    carriers = (torch.randperm(size, generator=generator)[: 1 + seed % size] - size // 2).sort().values
+    values = torch.randn(rows, 1 + symbols, len(carriers), dtype=torch.complex64, generator=generator)
+    phase, slope = torch.randn(2, rows, symbols, dtype=torch.float64, generator=generator)
+    entries = torch.randint(2 * size + 1, (rows, symbols), generator=generator).cumsum(1) - size
+    sent = values[:, 1:] / len(carriers) ** 0.5, values[:, 0], carriers, size
+    check_case(native, torch.device("cpu"), "multicarrier", *sent, phase, slope, entries, count)
+
+
+def test_an_oscillator_keeps_its_phase_over_a_million_samples(isa):
+    steps = reference_signals.complex_normal(torch.arange(1), 1 << 20).real + 0.3
+    check_case(native, torch.device("cpu"), "vco", steps, torch.tensor([0.01]), 5, None, error=2e-5)

@@ -1,23 +1,34 @@
 """The CUDA engine: whether it can be used on a device, and its operations."""
 
+import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 
 import torch
 from torch import Tensor
 
-from reformer_kernels import reference
+from reformer_kernels import reference, reference_signals
 from reformer_kernels.gpu import attention, loop, runtime, whole
 from reformer_kernels.pointwise import Pointwise
-from reformer_kernels.testing import random_predictors, random_weights
+from reformer_kernels.testing import random_predictors, random_weights, signals_agree
 from reformer_kernels.weights import PAST, STEP, Draw, Predictors, Weights
 
 MOST_ERROR = 0.02  # in the first-use check; float16 moves its logits by about a tenth of this
 
 _pointwise = Pointwise(runtime.module, runtime.site)
 derive, uniform, complex_normal = _pointwise.derive, _pointwise.uniform, _pointwise.complex_normal
-tone, interpolate = _pointwise.tone, _pointwise.interpolate
+phasor, power, tone, interpolate = (
+    _pointwise.phasor,
+    _pointwise.power,
+    _pointwise.tone,
+    _pointwise.interpolate,
+)
+compress, fir, front_end = _pointwise.compress, _pointwise.fir, _pointwise.front_end
+vco, shape, multicarrier = (
+    partial(composite, ops=sys.modules[__name__])
+    for composite in (reference_signals.vco, reference_signals.shape, reference_signals.multicarrier)
+)
 
 
 def generate(
@@ -61,7 +72,7 @@ def unavailable(device: torch.device) -> str | None:
         "CUDA generation": _generates,
         "the CUDA attention step": _attends,
         "the CUDA waveform decoder": _grows,
-        "a pointwise CUDA kernel": _pointwise.agrees,
+        "a pointwise CUDA kernel": partial(signals_agree, sys.modules[__name__]),
     }
     return next(filter(None, (runtime.failure(name, check, device) for name, check in checks.items())), None)
 
@@ -77,7 +88,7 @@ def _generates(device: torch.device) -> bool:
     tokens, logits = torch.full((2, 5), -1, device=device), w.prompt.new_empty(2, 5, 12, device=device)
     whole.generate(w.to(device), labels.to(device), keys.to(device), tokens, Draw(), logits)
     tokens, logits = tokens.cpu(), logits.cpu()
-    expected, u = torch.empty_like(logits), reference.uniform(keys[:, None], torch.arange(5))
+    expected, u = torch.empty_like(logits), reference_signals.uniform(keys[:, None], torch.arange(5))
     reference.generate(w, labels, keys, tokens.clone(), Draw(), expected)
     return _close(logits, expected) and reference.pick(logits.flatten(0, 1), u.flatten(), Draw()).equal(
         tokens.flatten()
@@ -85,7 +96,7 @@ def _generates(device: torch.device) -> bool:
 
 
 def _attends(device: torch.device) -> bool:
-    values = torch.view_as_real(reference.complex_normal(torch.arange(3), 64)).flatten(1)
+    values = torch.view_as_real(reference_signals.complex_normal(torch.arange(3), 64)).flatten(1)
     qkv, cache, distance = (
         values[0, :48].view(1, 3, 2, 8),
         values[1].view(2, 1, 2, 4, 8),
@@ -99,7 +110,7 @@ def _attends(device: torch.device) -> bool:
 
 def _grows(device: torch.device) -> bool:
     book, tokens = random_predictors(3), torch.tensor([[2, 0, 1]])
-    expected = reference.complex_normal(torch.tensor([1]), PAST + 3 * STEP)
+    expected = reference_signals.complex_normal(torch.tensor([1]), PAST + 3 * STEP)
     found = expected.to(device, copy=True)
     grow(found, tokens.to(device), 0, book.to(device))
     reference.grow(expected, tokens, 0, book)

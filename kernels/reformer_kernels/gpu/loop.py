@@ -11,6 +11,7 @@ from torch import Tensor
 
 from reformer_kernels import reference
 from reformer_kernels.gpu import attention, runtime
+from reformer_kernels.reference_signals import uniform
 from reformer_kernels.weights import Draw, Weights
 
 MIN_BATCH = 16  # fewer sequences take no less time
@@ -58,7 +59,7 @@ class _Step:
         count, length = tokens.shape
         self.x[:count] = self.w.prompt[labels]
         self.books[:count] = self.w.book(labels)
-        self.u[:, :count] = reference.uniform(keys, torch.arange(length, device=keys.device)[:, None])
+        self.u[:, :count] = uniform(keys, torch.arange(length, device=keys.device)[:, None])
         self.tokens[:, :count] = tokens.T
         self.position.zero_()
 

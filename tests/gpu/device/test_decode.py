@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from reformer_kernels import reference
+from reformer_kernels import reference, reference_signals
 from reformer_kernels.gpu import engine
 from reformer_kernels.testing import random_predictors
 from reformer_kernels.weights import PAST, STEP
@@ -21,8 +21,8 @@ def test_a_pointwise_kernel_matches_its_reference(device, case):
 def test_growth_matches_the_reference(device, anchored, first, steps):
     book = random_predictors(7)
     book = book if anchored else replace(book, anchor=None)
-    tokens = reference.derive(torch.arange(5)[:, None], torch.arange(steps)) % 7
-    expected = reference.complex_normal(torch.arange(5), PAST + STEP * steps)
+    tokens = reference_signals.derive(torch.arange(5)[:, None], torch.arange(steps)) % 7
+    expected = reference_signals.complex_normal(torch.arange(5), PAST + STEP * steps)
     expected[0, :PAST] = 0  # silence has no phase
     found = expected.to(device, copy=True)
     engine.grow(found, tokens.to(device), first, book.to(device))
