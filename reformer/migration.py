@@ -1,4 +1,4 @@
-"""Bring models and checkpoints of formats 1 and 2 to format 3. All here are plain trees, as files hold them."""
+"""Bring models and checkpoints of formats 1 and 2 to format 3, as the plain trees that files hold."""
 
 from typing import Any
 

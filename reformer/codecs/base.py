@@ -22,6 +22,10 @@ class Traits:
     hop: int = 1
     # The channel is kept apart, so that prompts, prefixes and any length work.
     channel: bool = True
+    # Tokens are on or off, for times of their own. The setting "elapsed" says how far in a window starts.
+    keyed: bool = False
+    # Each token is one symbol as it was sent, so that what bursts share can be found among them.
+    readable: bool = False
 
 
 class Encoded(NamedTuple):
@@ -54,6 +58,7 @@ class Setup:
     effort: float = 1.0  # up to 1: the share of the usual samples to fit on; 0 for a fit that is only scored
     offers: Sequence[float] = ()  # symbol periods, in samples, that the set's classes show
     insist: bool = False  # the user chose this codec, so a doubtful fit is better than none
+    forget_bits: bool = False  # keep nothing of what was sent
 
     def seed(self) -> int:
         return int(torch.randint(2**62, (), generator=self.generator))
@@ -107,7 +112,30 @@ class Codec(Protocol):
         """
 
 
-class Candidate(Codec, Protocol):
+class Clocked(Codec, Protocol):
+    """A codec whose signal can be cut between its symbols, and so sent in bursts."""
+
+    @property
+    def symbol_period(self) -> float:
+        """Samples a symbol; the least, where they differ."""
+
+    @property
+    def first_symbol(self) -> int:
+        """The first that lies wholly within a window. Those before it only reach in."""
+
+    def symbol_times(self, encoded: Encoded, symbols: Tensor, length: int) -> Tensor:
+        """(N, B) float64: the samples at which `symbols` (N, B) begin, in a signal of `length`."""
+
+
+class Readable(Clocked, Protocol):
+    """A codec whose `Traits.readable` is set."""
+
+    @property
+    def symmetries(self) -> Tensor:
+        """(S, K): the renumberings of its codes that a receiver cannot tell apart, the identity first."""
+
+
+class Candidate(Clocked, Protocol):
     """A codec that is fitted blind, and competes for a class's windows."""
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -9,9 +10,9 @@ from torch import Tensor
 from reformer.channel.background import Background
 from reformer.channel.measure import levels
 from reformer.channel.pool import Pool
-from reformer.channel.prompt import Prompt
 from reformer.channel.receiver import Receiver
-from reformer.codecs.base import Codec, Encoded
+from reformer.codecs.base import Clocked, Codec, Encoded
+from reformer.codecs.bursts.structure import Bursts, has_bursts
 from reformer.codecs.kinds import LEAST_STEPS
 from reformer.dsp.phasors import derotate, power
 from reformer.dsp.spectrum import CLEANEST, are_shares, filtered, noise_ratio
@@ -19,7 +20,6 @@ from reformer_kernels.random import complex_normal, derive
 
 SAMPLES_AT_ONCE = 1 << 17
 UNLOCKED = 2  # times its noise floor: a prefix that leaves more, and more than any window did, has not locked
-NOISE_SLACK = 1.2  # how far a waveform's own noise may exceed what was asked: 0.8 dB
 _DETAIL, _NOISE, _OSCILLATOR = 1, 2, 3  # streams of a fake's key
 
 
@@ -35,6 +35,7 @@ class Part:
     least_noise: float = CLEANEST  # the cleanest that fakes can be, as noise power over signal power
     scale: float = 1.0  # windows are divided by this for the codec
     looks: Tensor | None = None  # (2, F): the mean and deviation of its windows' `kinds.features`
+    bursts: Bursts | None = None  # its pauses or frames, where whole captures have shown them
 
     def __post_init__(self) -> None:
         filters = self.passband is None or are_shares(self.passband)
@@ -42,8 +43,13 @@ class Part:
             raise ValueError("a class's noise, share or scale is out of range")
         if self.pool.levels and self.pool.levels.log_chances.shape[1:] != self.codec.weights.shape:
             raise ValueError("a class's channels do not fit its codebook")
-        if self.pool.settings.keys() != set(self.codec.settings):
+        if self.pool.settings.keys() != {
+            *self.codec.settings,
+            *["capture"] * (self.burst_length is not None),
+        }:
             raise ValueError("a class's channels do not fit its codec")
+        if self.bursts and not self.bursts.suits(self.codec):
+            raise ValueError("a class's bursts do not fit its codec")
         if self.looks is not None and (self.looks.shape != (2, len(LEAST_STEPS)) or self.looks[1].min() <= 0):
             raise ValueError("a class's features have the wrong shape")
 
@@ -59,7 +65,11 @@ class Part:
     def encode_prefix(self, iq: Tensor, seed: int) -> Encoded:
         x = self.receiver.undo(iq)
         encoded = self.codec.encode_prefix(x, seed, self.least_noise)
-        return self._relocked(x, encoded, seed) if self.codec.traits.symbols else encoded
+        return (
+            self._relocked(x, encoded, seed)
+            if self.codec.traits.symbols and not self.codec.traits.keyed
+            else encoded
+        )
 
     def _relocked(self, x: Tensor, encoded: Encoded, seed: int) -> Encoded:
         """A short prefix, or one on a new carrier, may not lock. What it leaves must not become noise."""
@@ -83,35 +93,49 @@ class Part:
     @property
     def burst_length(self) -> int | None:
         """The samples in its longest burst, or None if the signal never pauses."""
-        return None
+        return self.bursts.longest if self.bursts and self.bursts.gate else None
+
+    @property
+    def _clocked(self) -> Clocked:
+        return cast(Clocked, self.codec)
 
     def token_count(self, length: int) -> int:
-        return self.codec.token_count(length)
+        """Of a fake with no prefix."""
+        return self.codec.token_count(
+            self.bursts.signal_length(self._clocked, length) if self.bursts else length
+        )
 
     def given(self, keys: Tensor, length: int) -> Tensor | None:
         """The tokens (N, T) that fakes start from, -1 where the prior draws. `draw` takes the same keys."""
-        return None
+        if not (self.bursts and self.bursts.messages):
+            return None
+        capture = self.pool.draw(keys, None)[1]["capture"].long() if self.bursts.gate else None
+        return self.bursts.tokens(self._clocked, keys, capture, length)
+
+    def draw(self, tokens: Tensor, keys: Tensor, *, length: int | None = None) -> Encoded:
+        """Tokens (N, T) with a channel for each, from its random key, and its bursts in `length` samples."""
+        channel, settings = self.pool.draw(keys, tokens)
+        if self.bursts and self.bursts.gate and length:
+            settings |= self.bursts.settings(self._clocked, keys, settings["capture"].long(), length)
+        return Encoded(tokens, channel, settings)
 
     def spans(self, encoded: Encoded, length: int) -> Tensor | None:
         """(N, B, 2): each burst's first sample and the one after its last, or None if nothing pauses.
 
         They lie within `length`, in order. Rows are padded, anywhere, by spans of no samples.
         """
-        return None
-
-    def noise(self, encoded: Encoded, keys: Tensor, length: int) -> Tensor | None:
-        """The background (N, length), at the power `Channel.noise` beside a signal of power 1."""
-        if not encoded.channel.noise.any():
+        if not (self.bursts and has_bursts(encoded)):
             return None
-        return self.background.draw(derive(keys, _NOISE), length) * encoded.channel.noise.sqrt()[:, None]
-
-    def draw(self, tokens: Tensor, keys: Tensor, prompt: Prompt = Prompt(), *, length: int = 0) -> Encoded:  # noqa: B008
-        """Tokens (N, T) with a channel for each, from its random key."""
-        channel, settings = self.pool.draw(keys, tokens)
-        return Encoded(tokens, prompt.impose(channel, keys), settings)
+        return torch.stack(self.bursts.placement(self._clocked, encoded, length)[:2], 2).clamp(0, length)
 
     def transmit(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None = None) -> Tensor:
-        """The signal (N, length) with no carrier and no noise."""
+        """The signal (N, length) with no carrier and no background, at a power of 1 while it is on."""
+        if not (self.bursts and self.bursts.gate and has_bursts(encoded)):
+            return self._unbroken(encoded, keys, length, prefix)
+        signal = self._unbroken(encoded, keys, self.bursts.signal_length(self._clocked, length), None)
+        return self.bursts.gate.apply(signal, self.bursts.placement(self._clocked, encoded, length), length)
+
+    def _unbroken(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None) -> Tensor:
         channel = encoded.channel
         signal = channel.amplified(self.codec.decode(encoded, derive(keys, _DETAIL), length, prefix))
         if channel.phase_noise.any() or channel.drift.any() or channel.amplitude_noise.any():
@@ -119,28 +143,37 @@ class Part:
             signal = channel.wandering(signal, derive(keys, _OSCILLATOR), anchor)
         return signal if self.passband is None else filtered(signal, self.passband)
 
+    def noise(
+        self, encoded: Encoded, keys: Tensor, length: int, signal: Tensor | None = None
+    ) -> Tensor | None:
+        """The background (N, length), at the power `Channel.noise` beside a signal of power 1.
+
+        Given the `signal`, it is that of a busy receiver while the signal is on.
+        """
+        if not encoded.channel.noise.any():
+            return None
+        keys, capture = derive(keys, _NOISE), encoded.settings.get("capture")
+        capture = None if capture is None else capture.long()
+        noise = self.background.draw(keys, length, capture)
+        if self.bursts and self.bursts.gate and signal is not None and capture is not None:
+            noise = self.bursts.gate.noise(noise, signal, keys, capture)
+        return noise * encoded.channel.noise.sqrt()[:, None]
+
     def decode(
         self, encoded: Encoded, keys: Tensor, length: int, window: int, prefix: Tensor | None = None
-    ) -> tuple[Tensor, Tensor | None]:
-        """Windows and, where that can happen, a mask of those that are noisier than `channel.white`."""
+    ) -> tuple[Tensor, None]:
+        """Windows (N, length) through their own channel and the receiver."""
         device = encoded.tokens.device
         encoded, keys = encoded.to(device), keys.to(device)
         channel = encoded.channel
         start = None if prefix is None else channel.undo(self.receiver.undo(prefix).to(device))
         signal = self.transmit(encoded, keys, length, start)
-        noise, too_noisy, missing = None, None, channel.white
-        if channel.white.any():
-            if not self.codec.traits.symbols:
-                own = noise_ratio(signal if start is None else signal[:, min(start.shape[1], length - 64) :])
-                too_noisy, missing = own > NOISE_SLACK * missing, (missing - own).clamp(min=0) / (1 + own)
-                if start is None:  # the gain expects all of the signal's power to be signal
-                    signal = signal * (1 + own.minimum(channel.white)).sqrt()[:, None]
-            spread = (missing * power(signal).mean(1)).sqrt()
-            noise = complex_normal(derive(keys, _NOISE), length) * spread[:, None]
+        if start is not None and channel.white.any():  # a prefix had more noise than its codes can hold
+            own = noise_ratio(signal[:, min(start.shape[1], length - 64) :])
+            missing = (channel.white - own).clamp(min=0) / (1 + own) * power(signal).mean(1)
+            noise: Tensor | None = complex_normal(derive(keys, _NOISE), length) * missing.sqrt()[:, None]
         else:
-            noise = self.noise(encoded, keys, length)
+            noise = self.noise(encoded, keys, length, signal)
         if noise is not None and self.receiver.real:
             noise = noise.real * math.sqrt(2)
-        return self.receiver.apply(
-            channel.apply(signal, noise), window if prefix is None else None
-        ), too_noisy
+        return self.receiver.apply(channel.apply(signal, noise), window if prefix is None else None), None

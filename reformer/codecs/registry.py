@@ -7,7 +7,7 @@ periods(x), where a package has it, returns the symbol periods that it would off
 from types import ModuleType
 from typing import Any
 
-from reformer.codecs import fsk, linear, ofdm, vqvae, waveform
+from reformer.codecs import fsk, linear, ofdm, pulses, vqvae, waveform
 from reformer.codecs.base import Codec
 from reformer.store import Layout, rebuild, stored
 
@@ -15,9 +15,11 @@ CODECS: dict[str, ModuleType] = {
     "linear": linear,
     "ofdm": ofdm,
     "fsk": fsk,
+    "pulses": pulses,
     "waveform": waveform,
     "vqvae": vqvae,
 }
+KEYED = "pulses"  # is fitted to whole captures, by its package's `fit_captures`
 FALLBACK = "waveform"  # takes any signal, so it is what the others must beat
 BLIND = [kind for kind, package in CODECS.items() if hasattr(package, "fit")]
 

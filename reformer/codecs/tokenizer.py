@@ -11,6 +11,7 @@ from reformer.channel.background import BACKGROUND
 from reformer.channel.pool import POOL
 from reformer.channel.receiver import RECEIVER
 from reformer.codecs.base import Codec
+from reformer.codecs.bursts.structure import BURSTS
 from reformer.codecs.choice import dithered
 from reformer.codecs.kinds import features
 from reformer.codecs.part import Part
@@ -98,5 +99,6 @@ _PART = {
     "least_noise": float,
     "scale": float,
     "looks": Tensor | None,
+    "bursts": BURSTS.or_none(),
 }
 TOKENIZER = Layout(_restored, {"codecs": [CODEC], "parts": [Layout(dict, _PART, dict)]}, _values)

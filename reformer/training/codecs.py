@@ -13,14 +13,17 @@ from reformer.channel.background import Background
 from reformer.channel.receiver import Receiver
 from reformer.channel.spread import SAMPLES, spread
 from reformer.codecs.base import Setup
+from reformer.codecs.bursts.heard import Found
 from reformer.codecs.choice import OFFERING_CLASSES, Choice, choose, offers
 from reformer.codecs.kinds import features
 from reformer.codecs.part import Part
 from reformer.codecs.tokenizer import TOKENIZER, Tokenizer
+from reformer.data.captures import placed_rows
 from reformer.data.signals import Signals
 from reformer.dsp.phasors import normalised
 from reformer.dsp.spectrum import MOST_NOISE, sharpened, smooth_bands
 from reformer.store import rebuild, stored
+from reformer.training.bursts import class_captures, fit_bursts, frames_by_codec, unclipped, without
 from reformer.training.run import Run
 
 STREAM = 4  # of the run's random numbers
@@ -37,7 +40,7 @@ DEEPEST = 1e-7  # of the mean spectrum: nothing lower matters
 
 
 def fit_codecs(
-    data: Signals, kept: list[Part], wanted: dict[str, str], stochastic: bool, run: Run
+    data: Signals, kept: list[Part], wanted: dict[str, str], stochastic: bool, forget_bits: bool, run: Run
 ) -> Tokenizer:
     """Fit the classes in `wanted`, each with that codec or "auto". Ranks share them out."""
     todo = [label for label, name in enumerate(data.classes) if name in wanted]
@@ -45,36 +48,31 @@ def fit_codecs(
     effort = min(1, FULL_EFFORT_CLASSES / len(todo), (run.minutes or math.inf) / FULL_EFFORT_MINUTES)
     sounding = np.asarray(data.iq.any(1))
 
-    def windows(label: int, most: int) -> Tensor:
+    def shuffled(label: int, most: int) -> np.ndarray:
         rows = np.flatnonzero(sounding & (data.labels == label))
-        order = torch.randperm(len(rows), generator=run.generator(STREAM, label))
-        return torch.from_numpy(data.iq[rows[order[:most].numpy()]])
+        return rows[torch.randperm(len(rows), generator=run.generator(STREAM, label))[:most].numpy()]
 
     task = run.bar.add_task("tokenizer", total=len(todo), note="")
-    periods = (
-        offers([windows(label, PASSBAND_WINDOWS) for label in todo[:OFFERING_CLASSES]]) if todo[1:] else []
-    )
+    offering = [shuffled(label, PASSBAND_WINDOWS) for label in todo[:OFFERING_CLASSES]]
+    periods = offers([torch.from_numpy(data.iq[rows]) for rows in offering]) if todo[1:] else []
     for first in range(0, len(todo), ranks.count()):
         mine = {}
         for label in todo[first : first + ranks.count()][ranks.rank() :][:1]:
             if str(label) not in done:
-                x, name = (
-                    windows(label, max(64, int(effort * FIT_SAMPLES) // data.window)),
-                    data.classes[label],
-                )
+                rows = shuffled(label, max(64, int(effort * FIT_SAMPLES) // data.window))
                 setup = Setup(run.generator(STREAM, label, 1), stochastic, run.steps, effort, periods)
-                mine[str(label)] = stored(
-                    TOKENIZER, Tokenizer(_fit_class(x, label, name, wanted[name], setup))
-                )
-        for fitted in ranks.gather(mine):
-            done.update(fitted)
+                setup = replace(setup, forget_bits=forget_bits)
+                fitted = _fit_class(data, rows, label, wanted[data.classes[label]], setup)
+                mine[str(label)] = stored(TOKENIZER, Tokenizer(fitted))
+        for theirs in ranks.gather(mine):
+            done.update(theirs)
         run.bar.update(task, advance=ranks.count())
         if run.save_is_due():
             run.save()
 
     parts = [part for label in todo for part in rebuild(TOKENIZER, done[str(label)]).parts]
     # A channel that goes with the tokens, as a burst's level does, must stay with its own windows.
-    free = [index for index, part in enumerate(parts) if not part.pool.levels]
+    free = [index for index, part in enumerate(parts) if not (part.pool.levels or part.burst_length)]
     if free:
         pools, modulators, white = (
             [parts[i].pool for i in free],
@@ -85,7 +83,8 @@ def fit_codecs(
         for index, pool in zip(free, pools, strict=True):
             parts[index] = replace(parts[index], pool=pool)
     for label in todo:
-        if silent := 1 - float(sounding[data.labels == label].mean()):
+        pauses = any(part.label == label and part.burst_length for part in parts)  # zeros are then its gaps
+        if not pauses and (silent := 1 - float(sounding[data.labels == label].mean())):
             parts = _with_silence(parts, label, silent, data.window)
     return Tokenizer(sorted(kept + parts, key=lambda part: part.label))
 
@@ -100,22 +99,55 @@ def _with_silence(parts: list[Part], label: int, share: float, window: int) -> l
     return [replace(p, share=p.share * (1 - share)) if p.label == label else p for p in parts] + [silence]
 
 
-def _fit_class(x: Tensor, label: int, name: str, wanted: str, setup: Setup) -> list[Part]:
-    receiver = Receiver.fit(x)
-    x = receiver.undo(x)
-    choices = choose(x, wanted, setup)
-    if isinstance(choices, str):
-        raise ValueError(f"class {name!r} does not fit the {wanted} codec: {choices}")
-    return [_part(x, label, receiver, choice, setup.effort) for choice in choices]
+def _fit_class(data: Signals, rows: np.ndarray, label: int, wanted: str, setup: Setup) -> list[Part]:
+    """A part for each transmitter whose captures show bursts, and parts for the rest of the windows `rows`."""
+    receiver = Receiver.fit(torch.from_numpy(data.iq[rows]))
+    captures = [unclipped(capture, receiver) for capture in class_captures(data, label, setup.effort)]
+    parts, seen = [], sum(len(capture.rows) for capture in captures)
+    pausing = fit_bursts(captures, receiver, wanted, setup)
+    if pausing:
+        # Captures that were not looked at are taken to be like those that were.
+        known = np.mean(np.isin(rows, placed_rows(data, label)))
+        for found in pausing:
+            share = float(known) * sum(len(capture.rows) for capture in found.captures) / seen
+            parts.append(_burst_part(found, label, receiver, max(share, 1 / len(rows))))
+        captures = without(captures, pausing)
+        looked_at = np.concatenate([rows[:0], *(capture.rows for capture in captures)])
+        rows = rows[np.isin(rows, looked_at) | ~np.isin(rows, placed_rows(data, label))]
+    if len(rows):
+        x, left = receiver.undo(torch.from_numpy(data.iq[rows])), 1 - sum(part.share for part in parts)
+        choices = choose(x, wanted, setup)
+        if isinstance(choices, str):
+            raise ValueError(f"class {data.classes[label]!r} does not fit the {wanted} codec: {choices}")
+        frames = {} if setup.forget_bits else frames_by_codec(choices, rows, captures)
+        for choice in choices:
+            part = _part(x, label, receiver, choice, setup.effort)
+            share = part.share * max(left, 1e-6) if pausing else part.share
+            parts.append(replace(part, share=share, bursts=frames.get(id(choice.codec))))
+    return sorted(parts, key=lambda part: -part.share)
+
+
+def _looks(x: Tensor) -> Tensor:
+    seen = features(x)
+    return torch.stack([seen.mean(0), (seen.var(0, correction=0) + LEAST_DEVIATION**2).sqrt()])
+
+
+def _burst_part(found: Found, label: int, receiver: Receiver, share: float) -> Part:
+    x = torch.from_numpy(np.concatenate([capture.iq for capture in found.captures]))
+    part = Part(label, found.codec, found.pool, share, receiver, found.background, bursts=found.bursts)
+    part = replace(part, least_noise=found.least_noise, looks=_looks(x[:: math.ceil(len(x) / SAMPLES)]))
+    if found.windows is None or part.holds_noise:
+        return part
+    inside = replace(part, background=found.bursts.gate.busy)  # type: ignore[union-attr]
+    return replace(part, passband=_passband(inside, found.windows[:PASSBAND_WINDOWS]))
 
 
 def _part(x: Tensor, label: int, receiver: Receiver, choice: Choice, effort: float) -> Part:
     x = x[choice.rows[: min(SAMPLES, max(32, int(effort * CHANNEL_SAMPLES) // x.shape[1]))]]
-    found, seen = choice.codec.surroundings(x), features(x)
-    looks = torch.stack([seen.mean(0), (seen.var(0, correction=0) + LEAST_DEVIATION**2).sqrt()])
+    found = choice.codec.surroundings(x)
     part = Part(label, choice.codec, found.pool, choice.share, receiver, Background(found.colour[None]))
-    part = replace(part, least_noise=found.least_noise, looks=looks)
-    if part.codec.traits.symbols:
+    part = replace(part, least_noise=found.least_noise, looks=_looks(x))
+    if part.codec.traits.symbols and not part.codec.traits.keyed:
         part = replace(part, passband=_passband(part, x[:PASSBAND_WINDOWS]))
     return _before_rounding(part)
 
@@ -128,7 +160,8 @@ def _passband(part: Part, x: Tensor) -> Tensor | None:
     if (signal < MOST_SPILL * real).all():
         return None
     share = (encoded.channel.noise / (1 + encoded.channel.noise)).median()
-    noise = F.interpolate(part.background.colour[None], len(real), mode="linear")[0, 0] * share
+    colour = part.background.colour[:1]
+    noise = F.interpolate((colour / colour.mean())[None], len(real), mode="linear")[0, 0] * share
     noise = noise.roll(-round(len(real) * float(encoded.channel.frequency.median())))
     wanted = torch.maximum(real - noise, real / 10)  # beside the noise, the rest cannot be told more finely
     # Inside the band the two differ only by the data that they happen to carry.

@@ -81,7 +81,7 @@ def forget_chance_patterns(
     """
     for label, part in enumerate(tokenizer.parts):
         rows = (held.labels == label).nonzero()[:, 0]
-        if not part.codec.traits.symbols:
+        if part.holds_noise or part.codec.traits.keyed:
             continue
         plain = part.codec.weights.log()
         if label in unseen:

@@ -50,6 +50,7 @@ def train(
     seed: int | None = 0,
     *,
     codec: str | Mapping[str, str] = "auto",
+    forget_bits: bool = False,
     steps: int | None = None,
     minutes: float | None = None,
     device: str | torch.device | None = None,
@@ -65,6 +66,7 @@ def train(
 
     preset: "default", "paper-nano" or "paper-monai"; quantizer, layers, heads and width override it.
     codec: the kind that every class gets, or one for each class by name; with "auto", the evidence decides.
+    forget_bits: keep timing and modulation but nothing of what was sent, neither in fakes nor in the model.
     steps: bounds the optimiser steps of each stage. minutes: bounds the time of both together. With neither,
         the length follows from the data and a seed repeats the model.
     init: a model to fine-tune. The result knows its classes as well as those of `data`.
@@ -81,9 +83,13 @@ def train(
     data, where = _checked(data), ranks.pick_device(device)
     path, digest = None if checkpoint is None else Path(checkpoint), ""
     wanted = _wanted(codec, data.classes, settings)
+    if forget_bits and (settings.paper or init):
+        raise ValueError("forget_bits needs a new model of the default preset: others may hold bits")
     ranks.join(where)
     if path or ranks.count() > 1:
-        chosen = [pair for pair in wanted.items() if pair[1] != "auto"]
+        chosen = [pair for pair in wanted.items() if pair[1] != "auto"] + [("forget_bits", "")] * bool(
+            forget_bits
+        )
         digest = fingerprint(data, init, settings, seed, steps, minutes, ranks.count(), where.type, *chosen)
     if len(set(ranks.gather((digest, bool(path and path.exists()))))) > 1:
         raise ValueError("the ranks differ in their data, their settings or whether they see the checkpoint")
@@ -102,7 +108,7 @@ def train(
         run = Run(ranks.gather(seed_or_random(seed))[0], steps, minutes, where, bar, path, digest)
         with torch.random.fork_rng(devices=[]), run.holding_interrupts():
             torch.default_generator.manual_seed(run.seed_for(0))
-            model = _train(data, wanted, name, settings, config, init, run)
+            model = _train(data, wanted, bool(forget_bits), name, settings, config, init, run)
     for label in range(len(model.classes)) if progress and ranks.rank() == 0 else ():
         print(describe_class(model, label), file=sys.stderr)
     return model
@@ -111,6 +117,7 @@ def train(
 def _train(
     data: Signals,
     wanted: dict[str, str],
+    forget_bits: bool,
     name: str,
     preset: Preset,
     config: PriorConfig,
@@ -126,11 +133,11 @@ def _train(
         )
     else:
         kept = [part for part in init.tokenizer.parts if part.label not in new] if init else []
-        tokenizer = fit_codecs(data, kept, wanted, preset.quantizer == "stochastic", run)
+        tokenizer = fit_codecs(data, kept, wanted, preset.quantizer == "stochastic", forget_bits, run)
     if all(part.codec.traits.symbols for part in tokenizer.parts):
         # Symbols have far less to learn, but a preamble in a hundred windows takes many passes.
         preset = replace(preset, max_steps=preset.max_steps // 4, epochs=3 * preset.epochs)
-    corpus, held_corpus, unseen = tokenize(tokenizer, rest, held, preset, run)
+    corpus, held_corpus, unseen = tokenize(tokenizer, rest, held, preset, forget_bits, run)
     codes = tokenizer.codes[:1] if preset.paper else tokenizer.codes  # the paper's classes share one codebook
     prior = Prior(replace(config, classes=len(tokenizer.parts), codes=codes))
     log_shares = corpus.log_frequencies(prior.config)
@@ -146,6 +153,8 @@ def _train(
     for label, each in enumerate(data.classes):
         known = init.quality[each] if init and label not in new else None
         model.quality[each] = known or trial.judge_class(model, data, label, run.seed_for(2))
+        if forget_bits:
+            model.quality[each] = replace(model.quality[each], fixed_content=False)
     return model
 
 

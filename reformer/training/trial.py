@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from reformer.arguments import as_key
-from reformer.channel.prompt import Prompt
 from reformer.codecs.part import Part
 from reformer.codecs.tokenizer import Tokenizer
 from reformer.data.signals import Signals
@@ -30,7 +29,6 @@ STEERING_RATE = 0.3  # a code's bias moves both the chance to enter it and to st
 LEAST_DIVERGENCE = (
     0.02  # nats between the shares of codes in fakes and in real windows, that is worth steering
 )
-CLEAN_SHARE = 0.15  # of a waveform's draws, that meet its cleanest snr_db
 # Classes that lend each other their gains keep them this far from their own few windows', since a difference
 # that chance made would give the class away.
 LEVEL_SLACK_DB, LEVEL_ROUNDS = 0.6, 3
@@ -62,10 +60,8 @@ def settle_waveforms(model: Model, labels: list[int], log_shares: Tensor, seed: 
                 break
             bias += STEERING_RATE * gap.clamp(-2, 2)
         _, bias[:], tokens = min(tried, key=lambda entry: entry[0])
-        noise = noise_ratio(part.transmit(part.draw(tokens, keys, Prompt()), keys, model.window))
-        parts[index] = replace(
-            part, least_noise=max(0.9 * float(noise.quantile(CLEAN_SHARE)), part.least_noise)
-        )
+        noise = noise_ratio(part.transmit(part.draw(tokens, keys), keys, model.window))
+        parts[index] = replace(part, least_noise=max(float(noise.median()), part.least_noise))
     model.tokenizer = Tokenizer(parts)
 
 
@@ -80,7 +76,8 @@ def _fakes(model: Model, label: int, count: int, seed: int) -> Tensor:
 def judge_class(model: Model, data: Signals, label: int, seed: int) -> Quality:
     """Set the class's fakes against its windows, once they have their power."""
     own = data[data.labels == label]
-    if model.tokenizer.keeps_channel_apart:
+    pauses = any(model.tokenizer.parts[index].burst_length for index in model.tokenizer.of_class(label))
+    if model.tokenizer.keeps_channel_apart and not pauses:  # bursts have their captures' own levels
         _match_power(
             model, label, float(np.mean(np.square(np.linalg.norm(own.iq, axis=1), dtype=float))), seed
         )

@@ -14,6 +14,7 @@ from reformer.codecs.fsk.receiver import Reception
 from reformer.codecs.fsk.refinement import OPEN_EYE, opened, refine
 from reformer.codecs.symbols.constellation import CONSTELLATION, PULSE
 from reformer.codecs.symbols.residual import oscillator, surroundings
+from reformer.codecs.symbols.times import FIRST_SYMBOL, symbol_starts
 from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.phasors import normalised, power, rms, unit
 from reformer.dsp.pulses import MARGIN, TAPS
@@ -31,7 +32,8 @@ CLEANER = 100  # than the data, that fakes can be: the pulse is a mean over hund
 @dataclass(frozen=True)
 class FskCodec(Modem):
     kind: ClassVar[str] = "fsk"
-    traits: ClassVar[Traits] = Traits(symbols=True)
+    traits: ClassVar[Traits] = Traits(symbols=True, readable=True)
+    first_symbol: ClassVar[int] = FIRST_SYMBOL
     settings: ClassVar[tuple[str, ...]] = ("deviation",)  # of each window, over the class's, less 1
 
     @property
@@ -58,6 +60,17 @@ class FskCodec(Modem):
         if self.pulse.taps is not None:
             area += math.sqrt(self.pulse.tap_spacing) * float(self.pulse.taps.sum().real)
         return 2 * self.half_step * self.deviation * self.pulse.period * area
+
+    @property
+    def symmetries(self) -> Tensor:
+        return torch.arange(len(self.weights))[None]
+
+    @property
+    def symbol_period(self) -> float:
+        return self.pulse.period
+
+    def symbol_times(self, encoded: Encoded, symbols: Tensor, length: int) -> Tensor:
+        return symbol_starts(self.pulse, encoded.channel, symbols, length)
 
     def describe(self) -> str:
         return f"{len(self.weights)} levels, index {self.index:.2f}, {self.pulse}"

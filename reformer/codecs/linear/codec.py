@@ -16,7 +16,8 @@ from reformer.codecs.linear.refinement import refine, upright
 from reformer.codecs.linear.tail import settle_tail
 from reformer.codecs.symbols.constellation import CONSTELLATION, FIT_SYMBOLS, PULSE
 from reformer.codecs.symbols.residual import NEGLIGIBLE, locked, oscillator, surroundings
-from reformer.dsp.phasors import normalised, power, rms
+from reformer.codecs.symbols.times import FIRST_SYMBOL, symbol_starts
+from reformer.dsp.phasors import normalised, phasor, power, rms
 from reformer.dsp.pulses import TAPS
 from reformer.dsp.spectrum import CLEANEST, is_clear, noise_floor
 from reformer.dsp.statistics import shrink
@@ -32,7 +33,8 @@ FEWEST_ECHO_ERRORS = 3  # times what noise alone puts into short echoes, for the
 @dataclass(frozen=True)
 class LinearCodec(Modem):
     kind: ClassVar[str] = "linear"
-    traits: ClassVar[Traits] = Traits(symbols=True)
+    traits: ClassVar[Traits] = Traits(symbols=True, readable=True)
+    first_symbol: ClassVar[int] = FIRST_SYMBOL
     settings: ClassVar[tuple[str, ...]] = ()
 
     @property
@@ -53,6 +55,19 @@ class LinearCodec(Modem):
     @property
     def parameters(self) -> int:
         return 3 + self.constellation.parameters + 2 * TAPS * (self.pulse.taps is not None)
+
+    @property
+    def symmetries(self) -> Tensor:
+        """The carrier's phase is known only up to the constellation's order."""
+        codes, order = self.constellation.codes, self.constellation.order
+        return power(phasor(torch.arange(order) / order)[:, None, None] * codes[:, None] - codes).argmin(2)
+
+    @property
+    def symbol_period(self) -> float:
+        return self.pulse.period
+
+    def symbol_times(self, encoded: Encoded, symbols: Tensor, length: int) -> Tensor:
+        return symbol_starts(self.pulse, encoded.channel, symbols, length)
 
     def describe(self) -> str:
         points = f"{len(self.weights)} points" if self.locks else "rings with no carrier"

@@ -27,6 +27,7 @@ SEAM = 3  # times the delay that the band resolves: over this long, a continuati
 class OfdmCodec(Modem):
     kind: ClassVar[str] = "ofdm"
     traits: ClassVar[Traits] = Traits(symbols=True)
+    first_symbol: ClassVar[int] = 1
     settings: ClassVar[tuple[str, ...]] = ("cyclic_prefix_length", "constellation", "advance")
 
     @staticmethod
@@ -56,6 +57,15 @@ class OfdmCodec(Modem):
             + len(self.constellations)
             + 3 * len(self.pilots.places)
         )
+
+    @property
+    def symbol_period(self) -> float:
+        return self.fft_size + min(self.cyclic_prefix_lengths)
+
+    def symbol_times(self, encoded: Encoded, symbols: Tensor, length: int) -> Tensor:
+        channel = encoded.channel
+        period = (self.fft_size + encoded.settings["cyclic_prefix_length"]) / (1 + channel.clock.double())
+        return (symbols - 1 + channel.timing[:, None].double() % 1) * period[:, None]
 
     def describe(self) -> str:
         lengths, pilots = sorted(self.cyclic_prefix_lengths), len(self.pilots.places)

@@ -50,6 +50,8 @@ _PLACES = tuple(f"prefix_{name}" for name in Places._fields)
 class WaveformCodec:
     kind: ClassVar[str] = "waveform"
     traits: ClassVar[Traits] = Traits(hop=STEP)
+    symbol_period: ClassVar[float] = STEP
+    first_symbol: ClassVar[int] = 0
 
     mixture: Mixture
     front_end: Channel  # one row: the usual gain, and the frequency, imbalance and DC that all windows share
@@ -89,6 +91,9 @@ class WaveformCodec:
     def settings(self) -> tuple[str, ...]:
         """The signal's own phase where its tokens begin, and where its cyclic prefixes lie."""
         return ("onset", *_PLACES) if self.cyclic_prefix else ("onset",)
+
+    def symbol_times(self, encoded: Encoded, symbols: Tensor, length: int) -> Tensor:
+        return STEP * symbols.double()
 
     def describe(self) -> str:
         style = "on a carrier" if self.carrier else "steady" if self.steady else "in bursts"

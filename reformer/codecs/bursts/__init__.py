@@ -1,0 +1,1 @@
+"""Bursts and frames around any codec: when they come, what they share, and how they rise and fall."""

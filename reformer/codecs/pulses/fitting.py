@@ -1,0 +1,327 @@
+"""Fit the pulses codec: to whole captures, with their bursts, or to windows whose places are unknown."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from reformer.channel.pool import Pool, typical_gap
+from reformer.channel.receiver import Receiver
+from reformer.channel.state import Channel
+from reformer.codecs.base import Setup
+from reformer.codecs.bursts.content import keyed_content
+from reformer.codecs.bursts.gate import Gate
+from reformer.codecs.bursts.heard import Found, Heard, background_of, pool_of, schedule_of
+from reformer.codecs.bursts.messages import OPEN, Messages
+from reformer.codecs.bursts.structure import Bursts
+from reformer.codecs.pulses.codec import PulsesCodec
+from reformer.codecs.pulses.shapes import STEADY_CARRIER, Look, measure
+from reformer.codecs.pulses.trains import Train, find_train, in_bursts, without_cut_pulses
+from reformer.codecs.pulses.widths import Codebook, fit_codebook, in_pairs, width_classes
+from reformer.data.captures import Capture
+from reformer.dsp.idle_air import IdleAir, idle_air
+from reformer.dsp.keying import SHORTEST_BURST
+from reformer.dsp.spectrum import CLEANEST
+from reformer.dsp.statistics import steady_image
+
+NOT_KEYED = "its magnitude does not switch between two levels that stand clear of the noise"
+LEAST_PULSES = 8  # in a capture, unless the user insists
+CUT_SHARE = 0.05  # of the holes between windows: if more of them cut a pulse, they are not idle air
+EXPLAINED = 0.8  # of the pulses' power beside the noise, that their mean shape must predict
+DENSE = 0.3  # the share of time on, above which a train with no pauses may be symbols of ASK
+CLIPPED = 1.5  # times the rails: a magnitude beyond is only a guess
+LONGEST_MESSAGE = 512  # pulses: a longer burst is an endless train, and is cut in pieces of half as many
+MOST_TOKENS = 1 << 16  # of all captures' bursts
+LONGEST_TAIL, TAIL_WIDTHS = 1024, 3  # in samples, and in the longest usual pulse
+SAME_DURATION = 0.15  # a burst too weak to read takes the message of a clear one that is this near in length
+FILLS = 8  # codes for silences that double from the shortest, with which any gap can be spelt
+OFF_GRID = 0.382  # samples added to that silence, so that bursts start anywhere between two samples
+KNEE = 0.5  # of a pulse's power
+CLEANER = 100  # than the data, that fakes can be: a shape is a mean over many pulses
+
+
+class _Measured(NamedTuple):
+    trains: list[Train]
+    book: Codebook
+    looks: list[Look]
+    airs: list[IdleAir]
+    pulse_widths: np.ndarray
+    lead: int
+    tail: int
+    image: torch.Tensor
+
+
+def fit(x: torch.Tensor, setup: Setup) -> list[PulsesCodec] | str:
+    """Windows with no places show no whole bursts, so this codec takes them only if it is asked to."""
+    if not setup.insist:
+        return "the windows' places are unknown"
+    rows = x.numpy()
+    peaks = np.quantile(abs(rows), 0.99, 1)
+    # Windows are laid far apart, so that each is a burst of its own, at its own level and carrier.
+    capture = Capture(
+        rows / np.maximum(peaks, peaks.max() / 10)[:, None],
+        64 * x.shape[1] * np.arange(len(x)),
+        np.arange(len(x)),
+    )
+    train = find_train(capture, np.inf)
+    train = train and without_cut_pulses(train)[0]
+    if not train or len(train.runs) < 2 or train.gaps.min() > x.shape[1]:
+        return NOT_KEYED
+    found = _measure(
+        [replace(train, firsts=np.r_[0, np.flatnonzero(train.gaps > x.shape[1]) + 1, len(train.runs)])]
+    )
+    counts = np.bincount(np.concatenate(found.book.tokens[0]), minlength=len(found.book.on))
+    codec = _codec(found, counts, setup)
+    return [replace(codec, looks=codec.looks * torch.tensor([1, float(np.median(peaks))]))]
+
+
+def fit_captures(captures: list[Capture], receiver: Receiver, setup: Setup) -> Found | None:
+    """For those of the captures that are keyed, if any is."""
+    ceiling = CLIPPED * (receiver.high - receiver.low) / 2 if receiver.clips else np.inf
+    trains = [train for capture in captures if (train := _whole_train(capture, ceiling, setup.insist))]
+    while trains:
+        found = _measure([_bounded(train, MOST_TOKENS // len(trains)) for train in in_bursts(trains)])
+        keyed = [setup.insist or _is_keyed(*pair) for pair in zip(found.looks, found.airs, strict=True)]
+        if all(keyed):
+            return _with_bursts(found, receiver, setup)
+        trains = [train for train, kept in zip(trains, keyed, strict=True) if kept]
+    return None
+
+
+def _whole_train(capture: Capture, ceiling: float, insist: bool) -> Train | None:
+    train = find_train(capture, ceiling)
+    if train is None:
+        return None
+    train, cut = without_cut_pulses(train)
+    thinned = cut > max(2, CUT_SHARE * (len(capture.borders) - 2))
+    return None if thinned or len(train.runs) < (2 if insist else LEAST_PULSES) else train
+
+
+def _bounded(train: Train, tokens: int) -> Train:
+    """Its first bursts, of about so many tokens."""
+    assert train.firsts is not None
+    most = tokens // (4 if train.chip else 2)
+    if len(train.runs) <= most:
+        return train
+    firsts = train.firsts[train.firsts <= most]
+    firsts = firsts if firsts[-1] > most // 2 else np.r_[firsts, most]
+    windows = int(train.runs[firsts[-1], 0]) // train.capture.iq.shape[1] + 1
+    capture = replace(train.capture, iq=train.capture.iq[:windows], starts=train.capture.starts[:windows])
+    return Train(
+        capture, train.runs[: firsts[-1]], train.clear[: firsts[-1]], train.smoothing, train.chip, firsts
+    )
+
+
+def _is_keyed(look: Look, air: IdleAir) -> bool:
+    signal = float(np.max(look.levels)) ** 2
+    return look.explained > EXPLAINED * signal / (signal + air.power) and not look.flips
+
+
+def _measure(trains: list[Train]) -> _Measured:
+    book = fit_codebook(trains)
+    widths, gaps = (np.concatenate([getattr(train, name) for train in trains]) for name in ("widths", "gaps"))
+    sizes = [len(train.runs) for train in trains]
+    kinds = width_classes(widths, np.repeat(np.arange(len(trains)), sizes))
+    if trains[0].chip:
+        kinds = np.unique((widths / trains[0].chip).round(), return_inverse=True)[1]
+    pulse_widths = (np.bincount(kinds, widths) / np.bincount(kinds)).astype(np.float32)
+    lead = int(np.clip(np.quantile(gaps, 0.1) / 4, 1, max(8, np.quantile(widths, 0.1) / 4)))
+    tail = int(
+        np.clip(min(np.quantile(gaps, 0.9) - lead, TAIL_WIDTHS * np.quantile(widths, 0.9)), 2, LONGEST_TAIL)
+    )
+
+    ons = [_near(train, 0, 0) for train in trains]
+    # A carrier that turns within its pulses shows the receiver's I/Q imbalance.
+    turning = [train.capture.samples[on][:8192] for train, on in zip(trains, ons, strict=True)]
+    image = steady_image(
+        torch.from_numpy(
+            np.concatenate([each[: len(each) // 256 * 256] for each in turning] + [np.zeros(256, "F")])
+        ).view(-1, 256)
+    )
+    image = torch.zeros(1, dtype=torch.complex64) if image is None else image
+    looks, airs = [], []
+    for train, own in zip(trains, np.split(kinds, np.cumsum(sizes)[:-1]), strict=True):
+        x = train.capture.samples
+        x = x - complex(image) * x.conj()
+        idle = ~_near(train, lead, tail)
+        airs.append(idle_air(x, idle if idle.mean() > 0.02 else ~_near(train, lead, lead)))
+        looks.append(measure(train, x - airs[-1].dc, own, pulse_widths.astype(float), lead, tail))
+    return _Measured(trains, book, looks, airs, pulse_widths, lead, tail, image)
+
+
+def _near(train: Train, before: float, after: float) -> np.ndarray:
+    """Mask of the samples from so far before a pulse to so far after it."""
+    count = len(train.capture.samples)
+    first, stop = np.ceil(train.runs + np.array([-before, after])).clip(0, count).astype(int).T
+    return (np.bincount(first, minlength=count + 1) - np.bincount(stop, minlength=count + 1)).cumsum()[
+        :-1
+    ] > 0
+
+
+def _codec(found: _Measured, counts: np.ndarray, setup: Setup) -> PulsesCodec:
+    """The codebook's codes, which were sent so often, and after them the silences."""
+    book, looks = found.book, found.looks
+    silences = (found.lead + found.tail + OFF_GRID) * 2.0 ** np.arange(FILLS)
+    counts = np.r_[counts, np.zeros(len(book.on) + FILLS - len(counts))]
+    usual = [(_usual(look.frequencies, look), _usual(look.levels, look)) for look in looks]
+
+    def real(values: object) -> torch.Tensor:
+        return torch.tensor(np.array(values), dtype=torch.float32)
+
+    return PulsesCodec(
+        torch.tensor(np.r_[book.on, np.zeros(FILLS)], dtype=torch.long),
+        real(counts / counts.sum() + 1e-6),
+        real(np.c_[book.widths.clip(0.25), np.tile(silences, (len(looks), 1))]),
+        real(found.pulse_widths),
+        torch.tensor(np.array([np.concatenate(look.shapes) for look in looks]), dtype=torch.complex64),
+        found.lead,
+        found.tail,
+        real(book.stretch),
+        real(book.jitter),
+        real([look.level_jitter for look in looks]),
+        real([look.phase_step for look in looks]),
+        real(usual),
+        max(train.smoothing for train in found.trains),
+        setup.stochastic,
+    )
+
+
+def _usual(values: np.ndarray, look: Look) -> float:
+    """The median over a capture's bursts, with the strong ones counting for more."""
+    order = values.argsort()
+    weights = (look.levels**2 * look.pulses)[order].cumsum()
+    return float(values[order][np.searchsorted(weights, weights[-1] / 2)])
+
+
+def _with_bursts(found: _Measured, receiver: Receiver, setup: Setup) -> Found:
+    book, captures = found.book, [train.capture for train in found.trains]
+    heard, tokens, endless = _heard(found)
+    schedule, silence = schedule_of(heard, captures), len(book.on)
+    rng = np.random.default_rng(setup.seed())
+    writer, patterns, originals = keyed_content(
+        tokens, schedule.transmission.numpy(), endless, setup.forget_bits, rng
+    )
+    messages = writer.messages([np.r_[pattern, silence] for pattern in patterns])
+    sent = _sent(messages)
+    codec = _codec(found, np.bincount(sent.flatten(), minlength=silence + 1), setup)
+
+    symbols = torch.tensor([len(pattern) + 1 for pattern in patterns])
+    pause = codec.widths[0, silence]
+    schedule = replace(
+        schedule, symbols=symbols, message=torch.from_numpy(originals), tail=schedule.tail - pause
+    )
+    if setup.forget_bits:  # a burst's real length would tell how many of its bits are ones
+        owner = torch.repeat_interleave(symbols)
+        durations = torch.zeros(len(symbols)).index_add(
+            0, owner, codec.widths[schedule.capture[owner], sent].mean(0)
+        )
+        schedule = replace(schedule, samples=(durations + schedule.lead + schedule.tail).clamp(min=1))
+
+    background, idle_powers = background_of(found.airs, receiver)
+    busy, busy_powers = background_of(
+        [_busy_air(*each) for each in zip(found.trains, found.looks, found.airs, strict=True)], receiver
+    )
+    margin = found.lead + 1
+    fall = torch.cat([torch.ones(margin + found.tail), torch.zeros(1)])
+    no_preamble = torch.zeros(0, dtype=torch.complex64)
+    gate = Gate(
+        margin, torch.ones(1), fall, no_preamble, busy, torch.tensor(busy_powers / idle_powers).float(), KNEE
+    )
+    overhang = float((-schedule.lead - schedule.tail - schedule.gap + schedule.gap_jitter).max().clamp(min=0))
+
+    frequency, gain = codec.looks.T
+    own = Channel.ideal(len(gain), frequency=frequency, rx_image=found.image.expand(len(gain)))
+    settings = {"elapsed": torch.zeros(len(gain))}
+    pool = pool_of(
+        Pool(own, {"frequency": typical_gap(frequency)}, settings),
+        None,
+        gain.numpy(),
+        idle_powers,
+        captures,
+        setup.generator,
+    )
+    bursts = Bursts(captures[0].iq.shape[1], schedule, messages, gate, overhang)
+    least_noise = max(float(pool.samples.noise.min()) / CLEANER, CLEANEST)
+    return Found(
+        codec, bursts, pool, background, captures, least_noise, doubtful=_may_be_symbols(found, endless)
+    )
+
+
+def _sent(messages: Messages) -> torch.Tensor:
+    """(most, entries): the token of each entry under every column of the choices."""
+    rows = (OPEN - 1 - messages.pattern).clamp(min=0)
+    columns = torch.arange(messages.choices.shape[1])[:, None] % messages.counts[rows]
+    return messages.pattern.where(messages.pattern >= 0, messages.choices[rows, columns])
+
+
+def _may_be_symbols(found: _Measured, endless: bool) -> bool:
+    """Long pulses that are no plain tone may be one packet over and over, and a dense train may be ASK."""
+    coded = np.median([look.plain for look in found.looks]) < STEADY_CARRIER
+    width = np.median(np.concatenate([train.widths for train in found.trains]))
+    unbroken = all(len(train.bursts) == 1 and len(train.capture.borders) == 2 for train in found.trains)
+    duty = np.median([train.widths.sum() / len(train.capture.samples) for train in found.trains])
+    return bool((coded and width >= SHORTEST_BURST) or ((endless or unbroken) and duty > DENSE))
+
+
+def _busy_air(train: Train, look: Look, air: IdleAir) -> IdleAir:
+    """The noise within pulses. Where they are too short to show it, it is that of idle air."""
+    edge = np.median(train.widths) / 8
+    inside = _near(train, -edge, -edge)
+    if np.median(train.widths) < 24:
+        return air
+    return idle_air(look.residual, inside, with_lines=False)
+
+
+def _heard(found: _Measured) -> tuple[list[Heard], list[np.ndarray], bool]:
+    """Each burst with its tokens, and whether most pulses lie in endless trains."""
+    heard, tokens, clear, chopped, book = [], [], [], 0, found.book
+    for index, (train, look) in enumerate(zip(found.trains, found.looks, strict=True)):
+        level, frequency, rises = _usual(look.levels, look), _usual(look.frequencies, look), train.rises
+        for number, (burst, own) in enumerate(zip(train.bursts, book.tokens[index], strict=True)):
+            firsts = np.r_[np.flatnonzero(np.diff(book.on[own], prepend=False) & book.on[own]), len(own)]
+            count = len(firsts) - 1
+            step = count if count <= LONGEST_MESSAGE else LONGEST_MESSAGE // 2
+            chopped += count * (step < count)
+            for first in range(0, count, step):
+                last = min(first + step, count) - 1
+                piece = own[firsts[first] : firsts[last + 1]]
+                piece, lead, tail = piece[: np.flatnonzero(book.on[piece])[-1] + 1], 0, 0
+                if book.chips:
+                    piece, lead, tail = in_pairs(piece)
+                start = rises[burst.start + first]
+                samples = max(rises[burst.start + last] + train.widths[burst.start + last] - start, 1)
+                lead_in, tail_in = (
+                    -book.widths[index, 0] * lead,
+                    book.stretch[index] - book.widths[index, 0] * tail,
+                )
+                heard.append(
+                    Heard(
+                        index,
+                        start,
+                        samples,
+                        len(piece),
+                        lead_in,
+                        tail_in,
+                        look.levels[number] / level,
+                        look.frequencies[number] - frequency,
+                    )
+                )
+                tokens.append(piece)
+                clear.append(train.clear[burst].all())
+    _lend_messages(heard, tokens, np.array(clear))
+    return heard, tokens, 2 * chopped > sum(len(train.runs) for train in found.trains)
+
+
+def _lend_messages(heard: list[Heard], tokens: list[np.ndarray], clear: np.ndarray) -> None:
+    """Misreadings would be sent as they were read, under new noise. So faint bursts borrow their tokens."""
+    lenders = np.flatnonzero(clear)
+    sizes = np.array([len(tokens[i]) for i in lenders])
+    common = np.array([np.sum(sizes == size) for size in sizes])
+    for i in np.flatnonzero(~clear):
+        if (near := abs(sizes / len(tokens[i]) - 1) < SAME_DURATION).any():
+            lender = lenders[np.argmax(common * near)]
+            tokens[i], heard[i] = (
+                tokens[lender],
+                heard[i]._replace(lead=heard[lender].lead, tail=heard[lender].tail),
+            )

@@ -1,0 +1,135 @@
+"""Find where a signal is on: the pulses of a keyed carrier, and bursts of any modulation.
+
+Edges are places in a recording's samples, and may lie between two. Runs are rows (rise, fall).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+PULSE_SMOOTHINGS = (1, 3, 5, 9, 17, 33, 65)  # samples: the least that lifts the pulses clear is used
+CLEAR = 5  # deviations of the idle envelope from its median to the threshold: noise crosses once in 20,000
+LEAST_CONTRAST = 2  # on over off, in amplitude
+HYSTERESIS = 0.15  # of the swing, either side of its middle
+BURST_SMOOTHINGS = (16, 64, 256)
+SHORTEST_BURST = 96  # samples: anything shorter is a pulse, or a peak of the modulation
+BURST_CONTRAST = 4  # on over off, in power
+TIDY_SHARE = 0.9  # of the runs, that must be as long as bursts and gaps are
+MOST_WAVER = 0.5  # the deviation of a burst's log power from eighth to eighth: speech and fading have more
+DEEPEST = 1e-6  # of the strongest power: lower gaps are all alike
+
+
+class Keying(NamedTuple):
+    envelope: np.ndarray  # the magnitude, smoothed
+    smoothing: int
+    low: float
+    high: float
+    noise: float  # the deviation of the envelope around `low`
+
+
+def two_levels(values: np.ndarray) -> tuple[float, float]:
+    """The medians either side of the threshold that lies half-way between them, sought from the top down."""
+    ordered = np.sort(values)
+    low, high = ordered[len(ordered) // 20], ordered[-1 - min(len(ordered) // 50, 16)]
+    for _ in range(8):
+        split = min(np.searchsorted(ordered, (low + high) / 2), len(ordered) - 1)
+        low, high = ordered[split // 2], ordered[(split + len(ordered)) // 2]
+    return float(low), float(high)
+
+
+def keying(magnitude: np.ndarray) -> Keying | None:
+    """None unless the magnitude has two levels that noise does not bridge."""
+    for smoothing in PULSE_SMOOTHINGS:
+        envelope = uniform_filter1d(magnitude, smoothing)
+        low, high = two_levels(envelope)
+        if high <= LEAST_CONTRAST * low:
+            return None
+        noise = 1.48 * float(np.median(abs(envelope[envelope < (low + high) / 2] - low)))
+        if (high - low) / 2 > CLEAR * noise:
+            return Keying(envelope, smoothing, low, high, noise)
+    return None
+
+
+def runs_of(mask: np.ndarray) -> np.ndarray:
+    """(R, 2): where each run of True starts, and the place after it."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+
+def joined(runs: np.ndarray, least_gap: float) -> np.ndarray:
+    """With every shorter gap closed."""
+    apart = np.flatnonzero(runs[1:, 0] - runs[:-1, 1] >= least_gap)
+    return np.c_[runs[np.r_[0, apart + 1], 0], runs[np.r_[apart, -1], 1]] if len(runs) else runs
+
+
+def sliced(envelope: np.ndarray, low: float, high: float, shortest: float = 0) -> np.ndarray:
+    """The runs above the middle of `low` and `high`. One that reaches an end has its edge half a sample out.
+
+    A run or gap that is under `shortest`, or that never gets clear of the middle, is noise.
+    """
+    swing = (envelope - (low + high) / 2) / max(high - low, 1e-30)
+    runs = runs_of(swing > 0)
+    if not len(runs):
+        return runs.astype(float)
+    padded = np.r_[-swing[0], swing, -swing[-1]]
+    peaks = np.maximum.reduceat(abs(padded[1:]), runs.ravel())
+    weak = (peaks[1:-1:2] < HYSTERESIS) | (runs[1:, 0] - runs[:-1, 1] < shortest)
+    firsts = np.flatnonzero(np.r_[True, ~weak])
+    strong = np.maximum.reduceat(peaks[::2], firsts) >= HYSTERESIS
+    runs = np.c_[runs[firsts, 0], runs[np.r_[firsts[1:] - 1, -1], 1]]
+    runs = runs[strong & (runs[:, 1] - runs[:, 0] >= shortest)]
+    before, after = padded[runs], padded[runs + 1]
+    return runs - 1 + before / (before - after)
+
+
+def find_bursts(x: np.ndarray) -> np.ndarray:
+    """Whole-sample runs in which the power is steady and well above the gaps'; none if there are no gaps."""
+    power = np.square(abs(x), dtype=float)
+    for smoothing in BURST_SMOOTHINGS:
+        level = np.log(uniform_filter1d(power, smoothing).clip(DEEPEST * power.max() + 1e-300))
+        low, high = _floor_and_top(level)
+        if high - low < np.log(BURST_CONTRAST):
+            break
+        runs = np.ceil(sliced(level, low, high, smoothing / 2)).astype(int)
+        long = runs[:, 1] - runs[:, 0] >= SHORTEST_BURST
+        gaps = runs[1:, 0] - runs[:-1, 1]
+        # Short runs far from any burst are other people's clicks. Beside one, they show ragged edges.
+        ragged = (gaps < 2 * smoothing) & ~(long[1:] & long[:-1])
+        if long.any() and ragged.sum() <= (1 - TIDY_SHARE) * long.sum():
+            runs = np.array([_sharpened(power, *run, smoothing) for run in runs[long]])
+            waver = [
+                np.log([part.mean() + 1e-300 for part in np.array_split(power[a:b], 8)]).std()
+                for a, b in runs
+            ]
+            if np.median(waver) < MOST_WAVER:
+                return runs
+    return np.zeros((0, 2), int)
+
+
+def _floor_and_top(level: np.ndarray) -> tuple[float, float]:
+    """Two levels of log power, of which either may be rare."""
+    ordered = np.sort(level)
+    low, high = ordered[len(ordered) // 500], ordered[-1 - min(len(ordered) // 50, SHORTEST_BURST // 2)]
+    for _ in range(4):
+        split = min(np.searchsorted(ordered, (low + high) / 2), len(ordered) - 1)
+        low, high = ordered[split // 2], ordered[(split + len(ordered)) // 2]
+    return float(low), float(high)
+
+
+def _sharpened(power: np.ndarray, start: int, stop: int, reach: int) -> tuple[int, int]:
+    """Each edge where the running sum of (power - threshold) is least, as in a CUSUM test for a change.
+
+    The threshold is a tenth of the burst's power, or twice the gap's if that is more: a fading sample of OFDM
+    is seldom below the one, and noise seldom above the other.
+    """
+    inside, level = min(4 * reach, (stop - start) // 2), power[start:stop].mean()
+    edges = []
+    for edge, step, outside in (
+        (start, 1, min(reach // 2, start)),
+        (stop - 1, -1, min(reach // 2, len(power) - stop)),
+    ):
+        near = power[edge + step * np.arange(-outside, inside)]
+        threshold = np.clip(2 * np.median(near[: outside + 1]), level / 10, level / 2)
+        sums = np.r_[0, np.minimum(near / threshold - 1, 2).cumsum()]
+        edges.append(edge + step * (int(sums.argmin()) - outside))
+    return edges[0], edges[1] + 1
