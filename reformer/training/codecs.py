@@ -100,7 +100,7 @@ def _with_silence(parts: list[Part], label: int, share: float, window: int) -> l
 
 
 def _fit_class(data: Signals, rows: np.ndarray, label: int, wanted: str, setup: Setup) -> list[Part]:
-    """A part for each transmitter whose captures show bursts, and parts for the rest of the windows `rows`."""
+    """A part for each transmitter whose captures show bursts, and parts for the other windows of `rows`."""
     receiver = Receiver.fit(torch.from_numpy(data.iq[rows]))
     captures = [unclipped(capture, receiver) for capture in class_captures(data, label, setup.effort)]
     parts, seen = [], sum(len(capture.rows) for capture in captures)

@@ -42,7 +42,7 @@ def _joined(
     period: float,
     symmetries: np.ndarray,
 ) -> Symbols:
-    """Each window takes over half-way through its overlap with the last, in the numbering that agrees there."""
+    """Each window takes over half-way through its overlap with the last, in the numbering that agrees."""
     ends, last, parts = np.r_[(firsts[1:] + firsts[:-1] + window) / 2, firsts[-1] + window], -1.5 * period, []
     for i, end in enumerate(ends):
         if i:
