@@ -38,8 +38,7 @@ class Prompt:
         sweep = _sweep(given.get("snr_db"))
         if sweep:
             given["snr_db"] = (min(sweep), max(sweep))
-        ranges = {name: as_bounds(name, v, *LIMITS[name]) for name, v in given.items() if v is not None}
-        return Prompt(ranges, sweep)
+        return Prompt({name: _bounds(name, v) for name, v in given.items() if v is not None}, sweep)
 
     def __bool__(self) -> bool:
         return bool(self.ranges)
@@ -64,6 +63,12 @@ class Prompt:
 
     def impose(self, channel: Any, keys: Tensor) -> Any:
         return channel
+
+
+def _bounds(name: str, value: Any) -> Range:
+    if np.asarray(value).dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be a number or a (low, high) range, not {reprlib.repr(value)}")
+    return as_bounds(name, value, *LIMITS[name])
 
 
 def _sweep(value: Any) -> tuple[float, ...]:

@@ -54,7 +54,7 @@ def echoed(x: Tensor, profile: Tensor, keys: Tensor) -> Tensor:
     taps = complex_normal(derive(keys, _ECHOES), profile.shape[1]) * profile
     taps[:, 0] = 1
     taps = taps * power(taps).sum(1, keepdim=True).rsqrt()
-    return _convolved(x, taps[:, None])[:, 0]
+    return convolved(x, taps[:, None])[:, 0]
 
 
 def faded(x: Tensor, profile: Tensor, doppler: Tensor, keys: Tensor) -> Tensor:
@@ -73,11 +73,11 @@ def faded(x: Tensor, profile: Tensor, doppler: Tensor, keys: Tensor) -> Tensor:
     y, at_once = torch.zeros_like(x), max(1, RAY_SAMPLES.get(x.device.type, RAY_SAMPLES["cpu"]) // x.numel())
     for some, shift in zip(taps.split(at_once, 1), shifts.split(at_once, 1), strict=True):
         turning = tone(torch.zeros_like(shift).flatten(), shift.flatten(), x.shape[1])
-        y += (_convolved(x, some) * turning.unflatten(0, shift.shape)).sum(1)
+        y += (convolved(x, some) * turning.unflatten(0, shift.shape)).sum(1)
     return y
 
 
-def _convolved(x: Tensor, taps: Tensor) -> Tensor:
+def convolved(x: Tensor, taps: Tensor) -> Tensor:
     """(N, M, L): `x` through each of M filters (N, M, K). Its mirror image stands in for its past."""
     past = taps.shape[2] - 1
     if not past:

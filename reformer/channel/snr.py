@@ -18,6 +18,7 @@ from reformer_kernels.random import complex_normal
 NOISELESS_DB = 100.0  # what is recorded of a fake that has no noise
 HEADROOM = 3  # deviations of the noise between a signal's peak and the rails, so that clipping takes none
 LEAST_GAPS = 0.05  # the share of a window in which the noise can be measured on its own
+DITHER = 4  # times a converter's own noise: with less in all, a quiet gap rounds to a constant
 TINY = 1e-30
 
 
@@ -64,12 +65,14 @@ def at_snr(
         peak = torch.view_as_real(signal).abs().amax((1, 2)) + channel.dc.abs()
         deviation = ((wanted - held) / (1 if receiver.real else 2)).sqrt()
         gain = gain.minimum(max(-receiver.low, receiver.high) / (peak + HEADROOM * deviation).clamp(min=TINY))
-    present = held + _rounding(receiver, gain)
-    noise = complex_normal(keys, signal.shape[1]) * (wanted - present).clamp(min=0).sqrt()[:, None]
+    rounding = _rounding(receiver, gain)
+    least = torch.maximum(held + rounding, DITHER * rounding)
+    added = (wanted.maximum(least) - held - rounding).clamp(min=0)
+    noise = complex_normal(keys, signal.shape[1]) * added.sqrt()[:, None]
     output = replace(channel, gain=gain).front_end(
         signal, noise.real * math.sqrt(2) if receiver.real else noise
     )
-    return output, snr_db.minimum(_decibels(sent, present).where(present > 0, snr_db))
+    return output, snr_db.minimum(_decibels(sent, least))
 
 
 def measure_snr(

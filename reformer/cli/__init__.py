@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from reformer.cli import data, generate, judge
+from reformer.cli import data, generate, judge, scenes
 
 app = typer.Typer(
     help="Learn from labelled I/Q captures and generate realistic new ones.",
@@ -18,6 +18,7 @@ for command in (
     data.dataset,
     generate.train,
     generate.sample,
+    scenes.scenes,
     judge.evaluate,
     judge.gain,
     generate.info,

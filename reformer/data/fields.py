@@ -56,3 +56,27 @@ def join_fields(parts: Sequence[dict[str, np.ndarray]], sizes: Sequence[int], wi
         for name, fill in unknown.items()
         if any(name in part for part in parts)
     }
+
+
+def as_bursts(values: Any, count: int, window: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    spans = as_array(values)
+    shaped = spans.ndim == 3 and spans.shape[::2] == (count, 2) and spans.dtype.kind in "iu"
+    if not (
+        shaped and ((spans[..., 0] >= 0) & (spans[..., 0] <= spans[..., 1]) & (spans[..., 1] <= window)).all()
+    ):
+        raise ValueError(f"bursts must be whole numbers ({count}, B, 2), each a start and a stop in a window")
+    return spans.astype(np.int64)
+
+
+def join_bursts(parts: Sequence[np.ndarray | None], sizes: Sequence[int], window: int) -> np.ndarray | None:
+    """Concatenate spans (N, B, 2), padded with empty ones. A window with none known is one burst."""
+    if all(part is None for part in parts):
+        return None
+    known = [
+        np.tile([0, window], (n, 1, 1)) if part is None else part
+        for part, n in zip(parts, sizes, strict=True)
+    ]
+    most = max(part.shape[1] for part in known)
+    return np.concatenate([np.pad(part, ((0, 0), (0, most - part.shape[1]), (0, 0))) for part in known])

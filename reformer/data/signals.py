@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 
 from reformer.data.convert import as_array, as_rate, as_windows, common_rate
-from reformer.data.fields import PER_WINDOW, as_per_window, join_fields
+from reformer.data.fields import PER_WINDOW, as_bursts, as_per_window, join_bursts, join_fields
 from reformer.data.labels import UNLABELLED, as_labels
 from reformer.data.write import write_signals
 from reformer.files import StrPath
@@ -39,6 +39,7 @@ class Signals:
     Optional, per window: `recording`, the id of the capture that it was cut from; `start`, its first sample
     there; `snr_db`, `frequency_offset` in cycles a sample and `center_frequency` in Hz, NaN where unknown;
     `synthetic`, 0 if it was recorded, 1 (True) for a model's fake and 2 from the synthesiser.
+    Long fakes have `bursts`, int64 (N, B, 2): where each starts and stops. Empty spans fill the rows up.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Signals:
         center_frequency: Any = None,
         synthetic: Any = None,
         sample_rate: float | None = None,
+        bursts: Any = None,
     ) -> None:
         self.iq = as_windows(iq)
         finite = np.isfinite(self.iq).all(axis=1)
@@ -69,6 +71,7 @@ class Signals:
         self.center_frequency = as_per_window("center_frequency", center_frequency, len(self))
         self.synthetic = as_per_window("synthetic", synthetic, len(self))
         self.sample_rate = as_rate(sample_rate)
+        self.bursts = as_bursts(bursts, len(self), self.window)
         if unlabelled := np.count_nonzero(self.labels == UNLABELLED):
             if unlabelled == len(self):
                 raise ValueError("all windows are unlabelled (-1 or None): give them a class")
@@ -96,6 +99,7 @@ class Signals:
         picked.classes = list(self.classes)
         for name, values in {"iq": self.iq, "labels": self.labels, **self.fields()}.items():
             setattr(picked, name, values[index])
+        picked.bursts = None if self.bursts is None else self.bursts[index]
         return picked
 
     def planar(self) -> np.ndarray:
@@ -140,8 +144,8 @@ class Signals:
         classes = list(dict.fromkeys(name for part in parts for name in part.classes))
         position = {name: index for index, name in enumerate(classes)}
         labels = [np.array([position[name] for name in part.classes])[part.labels] for part in parts]
-        fields = join_fields(
-            [part.fields() for part in parts], [len(part) for part in parts], parts[0].window
-        )
+        sizes, window = [len(part) for part in parts], parts[0].window
+        fields = join_fields([part.fields() for part in parts], sizes, window)
+        bursts = join_bursts([part.bursts for part in parts], sizes, window)
         iq = np.concatenate([part.iq for part in parts])
-        return Signals(iq, np.concatenate(labels), classes, sample_rate=rate, **fields)
+        return Signals(iq, np.concatenate(labels), classes, sample_rate=rate, bursts=bursts, **fields)

@@ -14,7 +14,7 @@ FORMATS = ("npz", "hdf5", "sigmf", *SAMPLE_TYPES)
 
 def output_files(path: StrPath, format: str | None = None) -> list[Path]:
     """The files that `write_signals` would make, for `check_output`; it refuses the same bad formats."""
-    return _plan(Path(path), format)[1]
+    return plan_output(Path(path), format)[1]
 
 
 def write_signals(
@@ -30,7 +30,7 @@ def write_signals(
 
     `synthetic` marks as fakes the windows that have no mark yet.
     """
-    format, files = _plan(Path(path), format)
+    format, files = plan_output(Path(path), format)
     with atomic_group(files, overwrite) as partial:
         stream = Stream(chunks, count, synthetic)
         if format == "npz":
@@ -42,17 +42,15 @@ def write_signals(
 
             write_hdf5(stream, partial[0])
         else:
-            from reformer.data.formats.sigmf_out import write_archive, write_pair
+            from reformer.data.formats.sigmf_out import window_metadata, write_sigmf
 
-            if len(files) == 1:
-                write_archive(stream, partial[0], format, files[0].stem)
-            else:
-                raw_name = None if files[0].suffix == ".sigmf-data" else files[0].name
-                write_pair(stream, partial[0], partial[1], format, raw_name)
+            write_sigmf(
+                stream, count * stream.window, lambda: window_metadata(stream), format, files, partial
+            )
     return files
 
 
-def _plan(path: Path, format: str | None) -> tuple[str, list[Path]]:
+def plan_output(path: Path, format: str | None) -> tuple[str, list[Path]]:
     """npz, hdf5 or a sample type, and the files to write, data first."""
     named, suffix = named_format(path), path.suffix.lower()
     if suffix in COMPRESSED:

@@ -85,5 +85,12 @@ def _signals(sampler: Sampler, labels: Tensor, n: int, first: int, last: int) ->
     iq = allocate(last - first, sampler.length, _ADVICE)
     rows, model = torch.arange(first, last), sampler.model
     which, names = (labels[rows // n], rows % n), [model.classes[label] for label in labels]
-    facts = sampler.fill(torch.view_as_real(torch.from_numpy(iq)).mT, *which, record=True)
+    recorded = ["snr_db", "frequency_offset"]
+    if (
+        sampler.length > model.window
+        and sampler.prefix is None
+        and any(part.burst_length for part in model.tokenizer.parts)
+    ):
+        recorded.append("bursts")
+    facts = sampler.fill(torch.view_as_real(torch.from_numpy(iq)).mT, *which, record=recorded)
     return Signals(iq, rows // n, names, synthetic=True, sample_rate=sampler.options.sample_rate, **facts)

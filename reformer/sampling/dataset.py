@@ -7,21 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset, get_worker_info
 
-from reformer import ranks
-from reformer.arguments import check_names, seed_or_random
+from reformer.arguments import check_names
 from reformer.data.signals import Signals
 from reformer.model import Model
 from reformer.sampling.batch import numbers_within_class
+from reformer.sampling.endless import Endless
 from reformer.sampling.options import NAMES
 from reformer.sampling.sampler import Sampler
 
-MAX_WORKERS = 1024
 log = logging.getLogger(__name__)
 
 
-class FakeDataset(IterableDataset[tuple[Any, int]]):
+class FakeDataset(Endless[tuple[Any, int]]):
     """Yields (window, label) without end: a float32 (2, L) tensor, and an index into `model.classes`.
 
     Every worker, rank and new iteration has its own stream, and a seed repeats them all.
@@ -68,22 +66,7 @@ class FakeDataset(IterableDataset[tuple[Any, int]]):
             self.stand_ins = {label: own for label, own in rows.items() if len(own)}
         if replaced := [model.classes[label] for label in self.stand_ins if label in self.labels]:
             log.info("Real windows stand in for the fakes of %s", ", ".join(map(repr, replaced)))
-        self.seed, self.rank = seed_or_random(seed), ranks.rank()
-        # Workers get copies of this object, so they count their iterations in memory that all share.
-        self.iterations = torch.zeros(1 + MAX_WORKERS, dtype=torch.long).share_memory_()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "rank": ranks.rank() or self.rank}  # a spawned worker is in no process group
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.iterations.share_memory_()
-
-    def __iter__(self) -> Iterator[tuple[Any, int]]:
-        slot = 1 + worker.id if (worker := get_worker_info()) else 0
-        path = (ranks.rank() or self.rank, slot, int(self.iterations[slot]))
-        self.iterations[slot] += 1
-        return self._items(np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=path)))
+        super().__init__(seed)
 
     def _items(self, rng: np.random.Generator) -> Iterator[tuple[Any, int]]:
         transform, classes = self._seeded_transform(int(rng.integers(2**31))), len(self.labels)

@@ -32,22 +32,36 @@ def sample_to_file(
     Rank r of R writes NAME-r-of-R.SUFFIX; in rank order, the shards hold what one process would have written.
     """
     labels = model.chosen(classes)
-    total, rank, count, path = whole("n", n, 1) * len(labels), ranks.rank(), ranks.count(), Path(path)
-    if total < count:
-        raise ValueError(f"{total} fakes cannot be shared among {count} ranks")
-    if count > 1:
-        path = path.with_stem(f"{path.stem}-{rank:0{len(str(count))}}-of-{count}")
+    path, rows = shard(Path(path), whole("n", n, 1) * len(labels), "fakes")
     for file in output_files(path, format):
         check_output(file, overwrite, inputs)
-    if seed is None:
-        ranks.join(ranks.pick_device(options.get("device")))
-        seed = ranks.gather(seed_or_random(None))[0]
-    sampler = Sampler(model, seed=seed, **options)
-    rows = range(total * rank // count, total * (rank + 1) // count)
-    needed, free = 8 * sampler.length * (rows.stop - rows.start), shutil.disk_usage(path.parent).free
-    if needed > free:
-        raise OSError(
-            errno.ENOSPC, f"the fakes need {needed / 1e9:.3g} GB of {free / 1e9:.3g} GB free", str(path)
-        )
+    sampler = Sampler(model, seed=shared_seed(seed, options.get("device")), **options)
+    check_room(path, sampler.length * (rows.stop - rows.start), "fakes")
     chunks = stream_signals(sampler, labels, n, rows)
     return write_signals(chunks, path, count=len(rows), format=format, overwrite=overwrite), len(rows)
+
+
+def shard(path: Path, total: int, things: str) -> tuple[Path, range]:
+    """This rank's output, and its share of `total`."""
+    rank, count = ranks.rank(), ranks.count()
+    if total < count:
+        raise ValueError(f"{total} {things} cannot be shared among {count} ranks")
+    if count > 1:
+        path = path.with_stem(f"{path.stem}-{rank:0{len(str(count))}}-of-{count}")
+    return path, range(total * rank // count, total * (rank + 1) // count)
+
+
+def shared_seed(seed: int | None, device: ranks.Device) -> int:
+    """The seed that is given, or else one that all ranks agree on."""
+    if seed is not None:
+        return seed
+    ranks.join(ranks.pick_device(device))
+    return ranks.gather(seed_or_random(None))[0]
+
+
+def check_room(path: Path, samples: int, things: str) -> None:
+    needed, free = 8 * samples, shutil.disk_usage(path.parent).free
+    if needed > free:
+        raise OSError(
+            errno.ENOSPC, f"the {things} need {needed / 1e9:.3g} GB of {free / 1e9:.3g} GB free", str(path)
+        )

@@ -84,13 +84,22 @@ class Link:
     def __init__(self, model: Model, options: Options) -> None:
         self.tokenizer, self.classes, self.window = model.tokenizer, len(model.classes), model.window
         self.prompt, self.channel, self.step = options.prompt, options.channel, options.step
-        self.length = max(options.length, MIN_WINDOW)  # the estimators need this many
+        self.kept, self.length = options.length, max(options.length, MIN_WINDOW)  # estimators need this many
         self.source_length = max(source_length(self.prompt, self.length, self.step), MIN_WINDOW)
 
     def deliver(
-        self, part: Part, tokens: Tensor, channel_keys: Tensor, keys: Tensor, numbers: Tensor, record: bool
+        self,
+        part: Part,
+        tokens: Tensor,
+        channel_keys: Tensor,
+        keys: Tensor,
+        numbers: Tensor,
+        record: set[str],
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Fakes (N, length) and, if asked to `record` them, their `snr_db` and `frequency_offset`."""
+        """Fakes (N, length), and at least the facts that are named in `record`.
+
+        Those are `snr_db`, `frequency_offset`, `bursts` (N, B, 2), and the `power` that arrives while on.
+        """
         device, encoded = tokens.device, part.draw(tokens, channel_keys, length=self.source_length)
         channel, hosts = encoded.channel, None
         if self.channel == "pooled":
@@ -104,33 +113,40 @@ class Link:
         encoded, keys = encoded._replace(channel=replace(channel, **learned)).to(device), keys.to(device)
 
         signal, activity = part.transmit(encoded, keys, self.source_length), Activity(None, None)
-        if record or self.channel != "own":
+        if record or (self.channel != "own" and part.holds_noise):
             activity = activity_of(part, encoded, signal)
         if self.channel != "own":
             signal, activity = as_sent(signal, activity), activity._replace(noise=None)
+        path_keys = derive(keys, _PROPAGATION) if self.prompt else keys
         signal, activity, offset = arrival(
-            signal,
-            activity,
-            encoded.channel,
-            self.prompt,
-            asked,
-            derive(keys, _PROPAGATION),
-            self.length,
-            self.step,
+            signal, activity, encoded.channel, self.prompt, asked, path_keys, self.length, self.step
         )
 
-        snr_db = asked["snr_db"].clamp(max=part.cleanest_db) if "snr_db" in asked else None
+        snr_db, measured = (
+            asked["snr_db"].clamp(max=part.cleanest_db) if "snr_db" in asked else None,
+            "snr_db" in record,
+        )
         if hosts is None:
             host = None if self.channel == "none" else part
-            iq, snr_db = self._received(host, encoded, signal, activity, snr_db, keys, record)
+            iq, snr_db = self._received(host, encoded, signal, activity, snr_db, keys, measured)
         else:
-            iq, snr_db = self._received_by(hosts, encoded, signal, activity, snr_db, keys, record)
-        if snr_db is None:
-            return iq, {}
-        return iq, {
-            "snr_db": snr_db,
-            "frequency_offset": offset if part.codec.traits.channel else band_centre(iq),
-        }
+            iq, snr_db = self._received_by(hosts, encoded, signal, activity, snr_db, keys, measured)
+        facts = {} if snr_db is None else {"snr_db": snr_db}
+        if "frequency_offset" in record:
+            facts["frequency_offset"] = offset if part.codec.traits.channel else band_centre(iq.cpu())
+        if "power" in record:
+            facts["power"] = power_while_on(signal, activity.on).clamp(min=1e-30)
+        if "bursts" in record:
+            facts["bursts"] = self._bursts(part, encoded, asked)
+        return iq, facts
+
+    def _bursts(self, part: Part, encoded: Encoded, asked: dict[str, Tensor]) -> Tensor:
+        """The spans (N, B, 2) of a part's bursts, in a fake's own samples. One that never pauses has one."""
+        spans = part.spans(encoded, self.source_length)
+        if spans is None:
+            return encoded.tokens.new_tensor([0, self.kept]).long().expand(len(encoded.tokens), 1, 2)
+        fast = 1 + 1e-6 * asked["clock_ppm"][:, None, None].double() if "clock_ppm" in asked else 1
+        return (spans.double() / (self.step * fast)).round().long().clamp(max=self.kept)
 
     def measure(self, part: Part, channel: Channel, iq: Tensor) -> dict[str, Tensor]:
         """What `deliver` records, for real windows (N, L) whose `channel` the part has found."""

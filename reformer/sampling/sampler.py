@@ -1,7 +1,7 @@
 """`Sampler`: the path from (class, fake number) to finished I/Q."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor
 from reformer import ranks
 from reformer.arguments import as_key, seed_or_random
 from reformer.model import Model
+from reformer.sampling.facts import Facts
 from reformer.sampling.link import Link, clear_parts
 from reformer.sampling.notices import say_what_is_capped, say_what_is_cut
 from reformer.sampling.options import Options
@@ -50,17 +51,18 @@ class Sampler:
         self.chunk = max(1, CHUNK_SAMPLES.get(self.device.type, CHUNK_SAMPLES["cpu"]) // self.size)
 
     @float32()
-    def fill(self, out: Tensor, labels: Tensor, numbers: Tensor, record: bool = False) -> dict[str, Tensor]:
+    def fill(
+        self, out: Tensor, labels: Tensor, numbers: Tensor, record: Collection[str] = ()
+    ) -> dict[str, Tensor]:
         """Write fake `numbers[i]` of class `labels[i]` to `out[i]`, which is (2, length).
 
-        With `record`, it returns each fake's `snr_db` and `frequency_offset`.
+        It returns what it is asked to `record` of each, among the facts of `Link.deliver`.
         """
         if self.prefix is not None and len(self.prefix) not in (1, len(labels)):
             raise ValueError(f"there are {len(self.prefix)} prefixes for {len(labels)} fakes")
         keys = self._keys(labels, numbers)
         parts = self._parts_of(labels, keys)
-        names = ("snr_db", "frequency_offset") if record else ("snr_db",) * ("snr_db" in self.options.prompt)
-        facts = {name: torch.full((len(labels),), math.nan) for name in names}
+        facts = Facts({*record, *self.options.prompt.ranges.keys() & {"snr_db"}})
 
         def job(rows: Tensor) -> None:
             if self.prefix is None:
@@ -80,10 +82,11 @@ class Sampler:
         jobs = parts.argsort(stable=True).split(size if apart else self.chunk)
         from_both_ends = [jobs[~(i // 2) if i % 2 else i // 2] for i in range(len(jobs))]  # mixes classes
         side_by_side([partial(job, rows) for rows in from_both_ends], apart)
+        known = facts.joined()
         if "snr_db" in self.options.prompt:
             asked = self.options.prompt.draw(derive(keys, _CHANNEL), numbers)["snr_db"]
-            say_what_is_capped(self.model, self.options.prompt, labels, asked, facts["snr_db"])
-        return facts
+            say_what_is_capped(self.model, self.options.prompt, labels, asked, known["snr_db"])
+        return known
 
     def _keys(self, labels: Tensor, numbers: Tensor) -> Tensor:
         return derive(derive(self.key, labels), numbers)
@@ -98,7 +101,9 @@ class Sampler:
     def trial_fakes(self, label: int) -> tuple[Tensor, Tensor]:
         """A few fakes (N, length) of a class, and their carriers (N,)."""
         iq, numbers = torch.empty(TRIAL_FAKES, self.length, dtype=torch.complex64), torch.arange(TRIAL_FAKES)
-        facts = self.fill(torch.view_as_real(iq).mT, torch.full_like(numbers, label), numbers, record=True)
+        facts = self.fill(
+            torch.view_as_real(iq).mT, torch.full_like(numbers, label), numbers, record=["frequency_offset"]
+        )
         return iq, facts["frequency_offset"]
 
     def _parts_of(self, labels: Tensor, keys: Tensor) -> Tensor:
@@ -127,7 +132,7 @@ class Sampler:
     def _make(
         self,
         out: Tensor,
-        facts: dict[str, Tensor],
+        facts: Facts,
         rows: Tensor,
         parts: Tensor,
         keys: Tensor,
@@ -137,11 +142,10 @@ class Sampler:
         def decode(index: int, ids: Tensor, own: slice) -> None:
             streams = derive(keys[own], _CHANNEL), derive(keys[own], _DECODER)
             iq, known = self.link.deliver(
-                self.model.tokenizer.parts[index], ids, *streams, numbers[own], bool(facts)
+                self.model.tokenizer.parts[index], ids, *streams, numbers[own], facts.names
             )
             _put(out, rows[own], iq)
-            for name, values in facts.items():
-                values[rows[own]] = known[name].cpu()
+            facts.add(rows[own], known)
 
         jobs = [partial(decode, *batch) for batch in self._batches(parts, keys, self.link.source_length)]
         side_by_side(jobs, self.device.type == "cpu")
@@ -173,9 +177,7 @@ class Sampler:
             for batch in ids.split(max(1, most // max(made, self.length))):
                 yield index, batch, slice(first, first := first + len(batch))
 
-    def _continue(
-        self, out: Tensor, facts: dict[str, Tensor], rows: Tensor, parts: Tensor, keys: Tensor
-    ) -> None:
+    def _continue(self, out: Tensor, facts: Facts, rows: Tensor, parts: Tensor, keys: Tensor) -> None:
         """Only a prefix's last window is analysed, since a real channel drifts."""
         prefixes, window = self.prefix, self.model.window
         assert prefixes is not None
@@ -192,10 +194,8 @@ class Sampler:
                 given._replace(tokens=ids), decoder_keys, self.length - skipped, window, prefix[:, skipped:]
             )
             _put(out, rows[own], torch.cat([prefix.to(iq.device), iq[:, prefix.shape[1] - skipped :]], 1))
-            if facts:
-                measured = self.link.measure(part, given.channel, prefix[:, skipped:])
-                for name, values in facts.items():
-                    values[rows[own]] = measured[name]
+            if facts.names:
+                facts.add(rows[own], self.link.measure(part, given.channel, prefix[:, skipped:]))
 
     def _blank(self, rows: int, count: int) -> Tensor:
         # NumPy fills on one thread; torch's would spin afterwards, on the cores that the engine needs.

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -135,3 +136,20 @@ def test_real_windows_stand_in_for_a_poor_class(default_model, noisy_set, poor):
     for label, name in enumerate(added.classes):
         real = np.isin(added.iq[added.labels == label, 0], noisy_set.iq[:, 0])
         assert real.tolist() == [name in poor] * 30
+
+
+def test_prompts_reach_the_fakes_and_the_classic_arm(default_model, noisy_set, monkeypatch):
+    module, extras = sys.modules[gain.__module__], []
+    monkeypatch.setattr(module, "train_model", lambda *_, **__: default_model)
+    monkeypatch.setattr(module, "choose_augmentations", lambda *_, **__: ())
+    monkeypatch.setattr(
+        module,
+        "train_arm",
+        lambda real, extra, *a, **k: extras.append(extra) or train_arm(real, extra, *a, **k),
+    )
+    options = {"channel": "pooled", "frequency_shift": 0.2, "sample_rate": 2e6, "snr_db": 10}
+    result = gain(noisy_set, classifier=Spectral, classifier_steps=2, seeds=1, n=8, **options)
+    assert "same prompts" in str(result) and extras[0] is None
+    for extra in extras[1:]:
+        turn = np.angle(np.sum(extra.iq[:, 1:] * extra.iq[:, :-1].conj())) / (2 * np.pi)
+        assert len(extra) == 24 and turn == pytest.approx(0.2, abs=0.01)

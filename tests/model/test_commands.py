@@ -86,6 +86,10 @@ def test_every_output_format_loads_back(run, bundled, name):
         ("sample -o f.npz -n 1000000000000", "GB free"),
         ("sample -o f.npz --classes fm", "unknown class 'fm'"),
         ("sample -o f.npz --temperature nan", "temperature"),
+        ("sample -o f.npz --channel mine", "own, pooled, none"),
+        ("scenes -o s.sigmf -o old.npz", "cannot be written as npz"),
+        ("scenes -o s.sigmf --sample-rate 1e6 --signal-rate 2e6", "too wide"),
+        ("scenes -o s.sigmf --length 1000000000000", "GB free"),
     ],
 )
 def test_errors_are_one_line_and_lose_nothing(run, short_set, tmp_path, monkeypatch, args, cause):
@@ -96,6 +100,35 @@ def test_errors_are_one_line_and_lose_nothing(run, short_set, tmp_path, monkeypa
     message = run(*args.split())[0]
     assert cause in message and "\n" not in message
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_sweep_and_every_prompt_in_one_command(run, bundled):
+    prompts = (
+        "--snr-db -20:18:2 --multipath 0:2 --doppler 1e-4 --clock-ppm -50:50 --phase-noise 0.005 --seed 0"
+    )
+    options = {"multipath": (0, 2), "doppler": 1e-4, "clock_ppm": (-50, 50), "phase_noise": 0.005, "seed": 0}
+    options["snr_db"] = range(-20, 20, 2)
+    assert run(*f"sample -n 20 -o f.h5 --classes 4ask --channel pooled {prompts}".split())[0] == 0
+    assert run(*f"dataset -n 20 -o d.h5 --classes 4ask {prompts}".split())[0] == 0
+    fakes = reformer.sample_signals(bundled, 20, "4ask", channel="pooled", **options)
+    for name, expected in (("f.h5", fakes), ("d.h5", reformer.make_dataset(["4ask"], 20, **options))):
+        written = reformer.load_signals(name)
+        assert written.snr_db.tolist() == list(range(-20, 20, 2))
+        np.testing.assert_array_equal(written.iq, expected.iq)
+
+
+def test_scenes_in_every_form_and_in_shards(run, bundled, tmp_path, monkeypatch):
+    command = "scenes -n 3 --length 8192 --sample-rate 2e6 --signal-rate 250e3 --seed 1 --image-size 32"
+    assert run(*f"{command} -o s.sigmf -o yolo -o s.png".split())[0] == 0
+    whole = reformer.sample_scenes(bundled, 3, length=8192, sample_rate=2e6, signal_rate=250e3, seed=1)
+    assert reformer.load_scenes("s.sigmf").boxes == whole.boxes
+    assert len(list(tmp_path.glob("yolo/labels/*/*.txt"))) == 3 and (tmp_path / "s.png").exists()
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        assert run(*f"{command} -o s.sigmf".split())[0] == 0
+    shards = [reformer.load_scenes(f"s-{rank}-of-2.sigmf") for rank in "01"]
+    np.testing.assert_allclose(np.concatenate([shard.iq for shard in shards]), whole.iq, atol=1e-3)
 
 
 def test_codecs_by_class_and_for_all(run, short_set):

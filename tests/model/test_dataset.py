@@ -58,8 +58,8 @@ def test_real_windows_mix_in_under_the_models_labels(default_model, noisy_set):
 def test_options_and_transforms_apply(default_model):
     windows, _ = take(FakeDataset(default_model, seed=0, length=300, transform=lambda x: x.abs()), 4)
     assert windows.shape == (4, 2, 300) and windows.min() >= 0
-    with pytest.raises(ValueError, match="cleaner"):
-        FakeDataset(default_model, snr_db=80)
+    with pytest.raises(ValueError, match="snr_db"):
+        FakeDataset(default_model, snr_db=800)
 
 
 def test_torchsig_transforms_draw_afresh_in_each_epoch(default_model):

@@ -189,9 +189,8 @@ def test_noise_that_a_waveform_already_has_counts_and_cannot_be_removed(default_
     )
     floor = np.roll(spectra.mean(0), spectra.shape[1] // 8)[: spectra.shape[1] // 4].mean()
     assert radio.decibels((1 - floor) / floor) == pytest.approx(17, abs=1)
-    for model, name, snr_db in ((waveform_model, "2fsk", (10, 25)), (default_model, "16qam", 60)):
-        with pytest.raises(ValueError, match=f"{name}.*cleaner than the model can make"):
-            sample_batch(model, name, snr_db=snr_db)
+    for model, name, most in ((waveform_model, "2fsk", 22), (default_model, "16qam", 50)):
+        assert 17 < np.median(sample_signals(model, 20, name, seed=0, snr_db=60).snr_db) < most
 
 
 def test_frequency_and_phase_prompts_are_met(default_model, bundled):

@@ -133,11 +133,14 @@ def _recording(
         # An unlabelled annotation of a whole capture is a note on it, and marks nothing out.
         marked = [(each.first, each.stop) for each in notes if each.stop - each.first < stop - first]
         for channel in range(channels if stop > first else 0):
-            opener = interleaved(open_file, dtype, skipped + first * stride, channels, channel, real=real)
+            opener = interleaved(
+                open_file, dtype, skipped + first * stride, channels, channel, real=real, gain=gain
+            )
             source = recording(stop - first, opener, rate, marked=marked, real=real, part=part, origin=first)
             if labelled:
                 source.spans, source.unannotated = to_spans(each for each in notes if each.label), False
             source.state("center_frequency", centre or None)
+            source.state("synthetic", FAKE if info.get("reformer:synthetic") else None)
             yield source
 
 
@@ -189,8 +192,15 @@ def _band(rate: float | None, centre: float, item: Metadata) -> tuple[float, flo
 
 
 def _own_spans(metadata: Metadata, length: int, window: int) -> Spans:
-    """A span for each window of a file that we wrote, where an annotation is a run of like windows."""
-    items = metadata["annotations"]
+    """A span for each window of a file that we wrote, where an annotation is a run of like windows.
+
+    Where the annotations are bursts, the captures are those runs.
+    """
+    items = [
+        {**each, "core:sample_count": each.get("reformer:sample_count"), "core:label": each["reformer:label"]}
+        for each in metadata["captures"]
+        if "reformer:label" in each
+    ] or metadata["annotations"]
     first, size = (np.array([get(a, f"core:sample_{key}", int) for a in items]) for key in ("start", "count"))
     if not items or (first + size > length).any() or (first[1:] < (first + size)[:-1]).any():
         raise ValueError(f"its annotations are missing, overlap, or are not within its {length} samples")

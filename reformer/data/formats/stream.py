@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from reformer.data.fields import FAKE, RECORDED, join_fields
+from reformer.data.fields import FAKE, RECORDED, join_bursts, join_fields
 from reformer.data.source import BATCH
 
 
@@ -18,6 +18,7 @@ class Chunk(Protocol):
     labels: np.ndarray
     classes: list[str]
     sample_rate: float | None
+    bursts: np.ndarray | None
 
     def fields(self) -> dict[str, np.ndarray]: ...
 
@@ -35,6 +36,7 @@ class Stream:
         self._chunks = itertools.chain([first], chunks)
         self._labels: list[np.ndarray] = []
         self._fields: list[dict[str, np.ndarray]] = []
+        self._bursts: list[np.ndarray | None] = []
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return itertools.chain.from_iterable(self._batches_by_chunk())
@@ -61,12 +63,21 @@ class Stream:
                 break
             self._labels.append(chunk.labels.astype(np.min_scalar_type(len(self.classes))))
             self._fields.append(chunk.fields())
+            self._bursts.append(chunk.bursts)
             yield map(
                 np.ascontiguousarray,
                 np.split(chunk.iq, range(step, len(chunk.iq), step)) if len(chunk.iq) else [],
             )
         if seen != self.count:
             raise ValueError(f"{self.count} windows were announced, but {seen} came")
+
+    def bursts(self) -> np.ndarray | None:
+        """(B, 2): where each burst that has passed starts and stops in the stream, if any chunk had some."""
+        spans = join_bursts(self._bursts, [len(labels) for labels in self._labels], self.window)
+        if spans is None:
+            return None
+        spans = spans + self.window * np.arange(self.count)[:, None, None]
+        return spans[spans[..., 1] > spans[..., 0]]
 
     def fields(self) -> dict[str, np.ndarray]:
         """The labels and the other per-window fields of all that has passed."""
