@@ -2,7 +2,7 @@
 
 /usr/bin/python3 benchmarks/gnuradio_channels.py runs/gnuradio.npz
 python -m benchmarks.channels receiver runs/gnuradio.npz
-python -m benchmarks.channels channel runs/gnuradio.npz
+python -m benchmarks.channels flat runs/gnuradio.npz  # or selective
 python -m benchmarks.channels shifted CAPTURES --sample-rate 250e3
 
 Finished arms and models are kept in --out. Each arm's accuracy is that of the CNN of `gain`.
@@ -90,10 +90,11 @@ def new_receiver(args: argparse.Namespace, seed: int) -> Trial:
 def new_channel(args: argparse.Namespace, seed: int) -> Trial:
     """From a steady channel at 10 dB to fading and clock error at 0 to 25 dB."""
     rng, stored = np.random.default_rng(seed), np.load(args.data)
-    train, test = rng.permutation(stored["steady"], axis=1)[:, :WINDOWS], stored["fading"]
+    train, test = rng.permutation(stored["steady"], axis=1)[:, :WINDOWS], stored[args.trial]
     train = train + 10 ** (-10 / 20) * noise(rng, train.shape)
     test = test + 10 ** (-rng.uniform(0, 25, (*test.shape[:2], 1)) / 20) * noise(rng, test.shape)
-    prompts = {"multipath": (0, 1.5), "doppler": (0, 2e-4), "clock_ppm": (-100, 100), "snr_db": (0, 25)}
+    prompts = {"doppler": (0, 2e-4), "clock_ppm": (-100, 100), "snr_db": (0, 25)}
+    prompts |= {"multipath": (0, 1.5)} if args.trial == "selective" else {}
     sets = (labelled(iq, stored["classes"]) for iq in (train, test))
     return Trial(
         *sets,
@@ -121,7 +122,7 @@ def shifted(args: argparse.Namespace, seed: int) -> Trial:
     return Trial(train, test, prompts, {"fakes, prompted": prompts, "fakes, at any offset": anywhere}, ())
 
 
-TRIALS = {"receiver": new_receiver, "channel": new_channel, "shifted": shifted}
+TRIALS = {"receiver": new_receiver, "flat": new_channel, "selective": new_channel, "shifted": shifted}
 
 
 def kept_model(path: Path, train: Signals, seed: int) -> Model:

@@ -7,6 +7,7 @@ It runs on the Python that has GNU Radio 3.10, and imports nothing of ReFormer.
 """
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,19 @@ def steady(sent: np.ndarray, rng: Random) -> np.ndarray:
     return flow(sent, channels.channel_model(frequency_offset=rng.uniform(-MOST_OFFSET, MOST_OFFSET)))
 
 
-def fading(sent: np.ndarray, rng: Random) -> np.ndarray:
-    """Three Rayleigh paths, and a clock error."""
-    doppler, seed = rng.uniform(0, MOST_DOPPLER), int(rng.integers(1, 2**31))
-    paths = channels.selective_fading_model(8, doppler, False, 0, seed, DELAYS, MAGNITUDES, TAPS)
+def _faded(sent: np.ndarray, rng: Random, model: Callable, *paths: object) -> np.ndarray:
+    """Through Rayleigh fading, and a clock error."""
+    fades = model(8, rng.uniform(0, MOST_DOPPLER), False, 0, int(rng.integers(1, 2**31)), *paths)
     offset, error = rng.uniform(-MOST_OFFSET, MOST_OFFSET), 1e-6 * rng.uniform(-MOST_PPM, MOST_PPM)
-    return flow(sent, paths, channels.channel_model(frequency_offset=offset, epsilon=1 + error))
+    return flow(sent, fades, channels.channel_model(frequency_offset=offset, epsilon=1 + error))
+
+
+def selective(sent: np.ndarray, rng: Random) -> np.ndarray:
+    return _faded(sent, rng, channels.selective_fading_model, DELAYS, MAGNITUDES, TAPS)
+
+
+def flat(sent: np.ndarray, rng: Random) -> np.ndarray:
+    return _faded(sent, rng, channels.fading_model)
 
 
 def main() -> None:
@@ -35,7 +43,7 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--per-class", type=int, default=200, help="windows")
     args, rng, sets = parser.parse_args(), np.random.default_rng(0), {}
-    for channel in (steady, fading):
+    for channel in (steady, selective, flat):
         windows = []
         for transmit in np.repeat(list(RADIOS.values()), args.per_class):
             received = channel(unit_power(transmit(rng, WINDOW + 2 * SETTLING)), rng)
