@@ -53,6 +53,28 @@ struct Looper {
   }
 };
 
+// Short stretches are added in float32, and their sums in float64.
+void moment(const Moment& job) {
+  constexpr int64_t kStretch = 1024;
+  for (int64_t r = 0; r < job.rows; ++r) {
+    double total = 0;
+    for (int64_t first = 0; first < job.count; first += kStretch) {
+      const float* x = job.x + 2 * (r * job.count + first);
+      const int count = least(kStretch, job.count - first);
+      float some = 0;
+      if (job.root) {
+#pragma omp simd reduction(+ : some)
+        for (int i = 0; i < count; ++i) some += sqrtf(power(get(x, i)));
+      } else {
+#pragma omp simd reduction(+ : some)
+        for (int i = 0; i < count; ++i) some += power(get(x, i));
+      }
+      total += some;
+    }
+    job.out[r] = total / job.count;
+  }
+}
+
 float spin(int64_t rounds) {
   constexpr int kChains = 12;
   Words sums[kChains];
@@ -69,6 +91,6 @@ float spin(int64_t rounds) {
 
 const Kernels REFORMER_ISA{
     pack,  release,      tile, generate, search, grow, decode, spin, Pointwise<Calls>::of<Looper>(),
-    shape, multicarrier, vco};
+    shape, multicarrier, vco,  moment};
 
 }  // namespace reformer

@@ -130,6 +130,13 @@ def decode(tokens: Tensor, net: Filters) -> Tensor:
     return torch.from_numpy(y).view(len(tokens), 2 * tokens.shape[1], 2)
 
 
+def moment(x: Tensor, order: int) -> Tensor:
+    if x.dtype != torch.complex64 or not x.numel():
+        return reference_signals.moment(x, order)
+    rows = dense(x, torch.complex64).view(-1, x.shape[-1])
+    return _pointwise.run("moment", (rows.shape[0], 1), rows, order, dtype=torch.float32).view(x.shape[:-1])
+
+
 def vco(steps: Tensor, scale: Tensor, anchor: int, signal: Tensor | None) -> Tensor:
     if steps.dtype != torch.float32 or steps.stride(1) not in (1, 2) or steps.is_neg():
         steps = dense(steps, torch.float32)

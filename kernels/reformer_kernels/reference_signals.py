@@ -1,7 +1,7 @@
 """The signal kernels in plain PyTorch: the oracle of the tests, and the fallback on any device.
 
-Signals are complex64, phases are in cycles, and frequencies in cycles a sample. The last three functions are
-built of the others, which they take from `ops`, so that a GPU runs them on its own kernels.
+Signals are complex64, phases are in cycles, and frequencies in cycles a sample. Functions with `ops` are
+built of the others, which they take from there, so that a GPU runs them on its own kernels.
 """
 
 import math
@@ -53,6 +53,11 @@ def phasor(cycles: Tensor) -> Tensor:
 def power(x: Tensor) -> Tensor:
     """|x|^2, without the square root that `abs` takes."""
     return x.real.square() + x.imag.square()
+
+
+def moment(x: Tensor, order: int, ops: ModuleType = _PLAIN) -> Tensor:
+    """The mean of |x|^order along the last dimension, for an order of 1 or 2."""
+    return (ops.power(x) if order == 2 else ops.power(x).sqrt()).mean(-1)
 
 
 def tone(phase: Tensor, frequency: Tensor, count: int, signal: Tensor | None = None) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reformer.dsp.phasors import power
+from reformer.dsp.phasors import moment, power
 from reformer.dsp.resample import EDGE, faded_ends
 from reformer.dsp.spectrum import noise_ratio
 
@@ -29,7 +29,7 @@ class Activity(NamedTuple):
 
 def power_while_on(x: Tensor, on: Tensor | None) -> Tensor:
     """(N,): the mean of |x|^2 over the samples that are `on`; 0 if none is."""
-    return power(x).mean(1) if on is None else (power(x) * on).sum(1) / on.sum(1).clamp(min=1)
+    return moment(x, 2) if on is None else (power(x) * on).sum(1) / on.sum(1).clamp(min=1)
 
 
 def within(spans: Tensor, length: int) -> Tensor:

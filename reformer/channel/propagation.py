@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from reformer.channel.prompt import Prompt
-from reformer.dsp.phasors import phasor, power, tone
+from reformer.dsp.phasors import phasor, power, tone, vco
 from reformer.dsp.resample import mirrored, resample
 from reformer_kernels.random import complex_normal, derive, uniform
 
@@ -39,7 +39,7 @@ def propagate(
         profile = delay_profile(asked.get("multipath", keys.new_zeros(len(x))), echo_count(prompt))
         x = faded(x, profile, asked["doppler"], keys) if prompt.most("doppler") else echoed(x, profile, keys)
     if prompt.most("phase_noise"):
-        x = x * phasor(phase_walk(asked["phase_noise"], derive(keys, _OSCILLATOR), length).cumsum(1))
+        x = phase_walk(x, asked["phase_noise"], derive(keys, _OSCILLATOR))
     return x
 
 
@@ -87,11 +87,16 @@ def convolved(x: Tensor, taps: Tensor) -> Tensor:
     return torch.fft.ifft(spectra)[..., past : past + x.shape[1]]
 
 
-def phase_walk(deviation: Tensor, keys: Tensor, length: int) -> Tensor:
-    """(N, length): the steps, in cycles, of a phase that walks by `deviation` radians a sample."""
-    return real_normal(keys, length) * (deviation[:, None] / (2 * math.pi))
+def phase_walk(x: Tensor, deviation: Tensor, keys: Tensor, anchor: int = 0) -> Tensor:
+    """`x` with a phase that walks by `deviation` radians a sample, and is 0 at sample `anchor`."""
+    return vco(_half_normal(keys, x.shape[1]), deviation * (math.sqrt(2) / (2 * math.pi)), anchor, x)
+
+
+def _half_normal(keys: Tensor, count: int) -> Tensor:
+    """(N, count) real values of variance 1 / 2."""
+    return torch.view_as_real(complex_normal(keys, (count + 1) // 2)).flatten(1)[:, :count]
 
 
 def real_normal(keys: Tensor, count: int) -> Tensor:
     """(N, count) real values of variance 1."""
-    return torch.view_as_real(complex_normal(keys, (count + 1) // 2)).flatten(1)[:, :count] * math.sqrt(2)
+    return _half_normal(keys, count) * math.sqrt(2)

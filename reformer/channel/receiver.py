@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reformer.dsp.phasors import power, rms, unit
+from reformer.dsp.phasors import moment, power, rms, scaled, unit
 from reformer.store import Layout
 
 # The measures that data sets are commonly normalised by, window by window.
 LEVELS: dict[str, Callable[[Tensor], Tensor]] = {
     "peak": lambda x: power(x).amax(1).sqrt(),
     "rms": rms,
-    "mean": lambda x: power(x).sqrt().mean(1),
+    "mean": lambda x: moment(x, 1),
     "component": lambda x: torch.view_as_real(x).abs().amax((1, 2)),
 }
 MIN_BURST = 7  # samples at the rails that count as a saturated carrier rather than a noise peak
@@ -68,10 +68,12 @@ class Receiver:
             # A longer fake has higher peaks, so it gets the level that its windows would get on average.
             pieces = x.unfold(1, min(window, x.shape[1]), window)
             sizes = LEVELS[self.levelled](pieces.flatten(0, 1)).view(len(x), -1)
-            x = x * (self.level / sizes.mean(1, keepdim=True).clamp(min=1e-30))
+            x = scaled(x, self.level / sizes.mean(1).clamp(min=1e-30))
+        if not (self.step or self.clips):
+            return x
         parts = torch.view_as_real(x)
         if self.step:
-            parts = ((parts - self.low) / self.step).round() * self.step + self.low
+            parts = (parts - self.low).div_(self.step).round_().mul_(self.step).add_(self.low)
         return torch.view_as_complex(parts.clamp(self.low, self.high) if self.clips else parts)
 
     def undo(self, x: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from reformer.channel.activity import Activity, power_while_on
 from reformer.channel.receiver import Receiver
-from reformer.channel.state import Channel
-from reformer.dsp.phasors import phasor, power
+from reformer.channel.state import Channel, White
+from reformer.dsp.phasors import moment, phasor
 from reformer_kernels.random import complex_normal
 
 NOISELESS_DB = 100.0  # what is recorded of a fake that has no noise
@@ -38,7 +38,7 @@ def _powers(signal: Tensor, activity: Activity, gain: Tensor, receiver: Receiver
     total = power_while_on(signal, activity.on)
     if activity.on is not None:
         circle = phasor((torch.arange(16, device=signal.device) + 0.5) / 16).expand(len(signal), -1)
-        total = total.where(activity.on.any(1), power(saturated(circle, gain, receiver)).mean(1))
+        total = total.where(activity.on.any(1), moment(saturated(circle, gain, receiver), 2))
     held = torch.zeros_like(total) if activity.noise is None else activity.noise.minimum(0.99 * total)
     return total - held, held
 
@@ -68,10 +68,10 @@ def at_snr(
     rounding = _rounding(receiver, gain)
     least = torch.maximum(held + rounding, DITHER * rounding)
     added = (wanted.maximum(least) - held - rounding).clamp(min=0)
-    noise = complex_normal(keys, signal.shape[1]) * added.sqrt()[:, None]
-    output = replace(channel, gain=gain).front_end(
-        signal, noise.real * math.sqrt(2) if receiver.real else noise
-    )
+    noise: Tensor | White = White(keys, added.sqrt())
+    if receiver.real:
+        noise = complex_normal(keys, signal.shape[1]).real * (2 * added).sqrt()[:, None]
+    output = replace(channel, gain=gain).front_end(signal, noise)
     return output, snr_db.minimum(_decibels(sent, least))
 
 
@@ -81,7 +81,7 @@ def measure_snr(
     """(N,): the SNR of `signal` plus `noise`, behind `receiver`. It is NaN where the gain is 0."""
     alone = saturated(signal, gain, receiver)
     sent, held = _powers(alone, activity, gain, receiver)
-    added = torch.zeros_like(held) if noise is None else power(noise).mean(1)
+    added = torch.zeros_like(held) if noise is None else moment(noise, 2)
     if noise is not None and receiver.clips:
         # Clipping takes noise off the bursts, and leaves it in the gaps, where a user would measure it.
         left = saturated(signal + noise, gain, receiver) - alone

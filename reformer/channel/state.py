@@ -3,20 +3,28 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from reformer.channel.propagation import phase_walk, real_normal
-from reformer.dsp.phasors import phasor, power, tone
+from reformer.dsp.phasors import power, tone, vco
 from reformer.dsp.pulses import MOST_CLOCK_ERROR, TAPS, Path
 from reformer.store import Layout
+from reformer_kernels.backends import choose
 from reformer_kernels.random import derive
 
 DRIFT_SAMPLES = 8192  # a drifting carrier slows and turns back over about this many, so it stays in the band
 FADING_SAMPLES = 256
 _COMPLEX = ("tx_image", "rx_image", "dc", "multipath")
+
+
+class White(NamedTuple):
+    """White noise that is drawn as it is added."""
+
+    keys: Tensor  # (N,)
+    spread: Tensor  # (N,) rms
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,9 @@ class Channel:
     def to(self, device: torch.device) -> "Channel":
         if device == self.gain.device:
             return self
-        return Channel(**{name: values.to(device) for name, values in vars(self).items()})
+        real = {name: values for name, values in vars(self).items() if name not in _COMPLEX}
+        moved = dict(zip(real, torch.stack(list(real.values())).to(device), strict=True))  # in one transfer
+        return Channel(**moved, **{name: vars(self)[name].to(device) for name in _COMPLEX})
 
     def plus(self, **steps: Tensor) -> "Channel":
         return replace(self, **{name: vars(self)[name] + step for name, step in steps.items()})
@@ -84,20 +94,23 @@ class Channel:
         return tone(self.phase / (2 * math.pi), self.frequency, length)
 
     def amplified(self, signal: Tensor) -> Tensor:
-        if not self.compression.any():
-            return signal
-        return signal * (1 + self.compression[:, None] * power(signal).square()).sqrt().rsqrt()
+        return (
+            choose("compress", signal.device)(signal, self.compression) if self.compression.any() else signal
+        )
 
     def wandering(self, signal: Tensor, keys: Tensor, anchor: int = 0) -> Tensor:
         """`signal` (N, L) with the carrier's drift and noise. Its phase is left alone at sample `anchor`."""
         length = signal.shape[1]
-        if self.phase_noise.any() or self.drift.any():
-            steps = phase_walk(self.phase_noise, derive(keys, 0), length)
-            if self.drift.any():
-                time = torch.arange(length, device=signal.device) - anchor
-                steps += self.drift[:, None] * DRIFT_SAMPLES * torch.sin(time / DRIFT_SAMPLES)
-            cycles = steps.cumsum(1)
-            signal = signal * phasor(cycles - cycles[:, anchor, None])
+        if self.phase_noise.any():
+            signal = phase_walk(signal, self.phase_noise, derive(keys, 0), anchor)
+        if self.drift.any():
+            time = torch.arange(length, device=signal.device) - anchor
+            signal = vco(
+                torch.sin(time / DRIFT_SAMPLES).expand(len(signal), -1),
+                self.drift * DRIFT_SAMPLES,
+                anchor,
+                signal,
+            )
         if self.amplitude_noise.any():  # a step is counted as it comes and as it goes
             walk = real_normal(derive(keys, 1), length + FADING_SAMPLES).cumsum(1)
             recent = (walk[:, FADING_SAMPLES:] - walk[:, :length]) / math.sqrt(2)
@@ -109,15 +122,17 @@ class Channel:
         return self.front_end(self.on_carrier(signal), noise)
 
     def on_carrier(self, signal: Tensor) -> Tensor:
-        return signal * self.carrier(signal.shape[1]) if self.frequency.any() or self.phase.any() else signal
+        if not (self.frequency.any() or self.phase.any()):
+            return signal
+        return tone(self.phase / (2 * math.pi), self.frequency, signal.shape[1], signal)
 
-    def front_end(self, signal: Tensor, noise: Tensor | None) -> Tensor:
+    def front_end(self, signal: Tensor, noise: Tensor | White | None) -> Tensor:
         """Noise, I/Q imbalance, DC and gain, for a `signal` that is on its carrier."""
-        if noise is not None:
-            signal = signal + noise
-        if self.rx_image.any() or self.dc.any():
-            signal = signal + self.rx_image[:, None] * signal.conj() + self.dc[:, None]
-        return signal * self.gain[:, None]
+        if isinstance(noise, Tensor):
+            signal, noise = signal + noise, None
+        return choose("front_end", signal.device)(
+            signal, self.rx_image, self.dc, self.gain, *noise or (None, None)
+        )
 
     def undo(self, x: Tensor) -> Tensor:
         """The inverse of `apply`, with the noise left in."""

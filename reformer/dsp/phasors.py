@@ -15,8 +15,23 @@ def power(x: Tensor) -> Tensor:
     return choose("power", x.device)(x)
 
 
+def moment(x: Tensor, order: int) -> Tensor:
+    """Each row's mean magnitude (order 1) or mean power (order 2)."""
+    return choose("moment", x.device)(x, order)
+
+
+def scaled(x: Tensor, gains: Tensor) -> Tensor:
+    """Rows times real `gains` (N,), without the complex product that torch would make of it."""
+    return torch.view_as_complex(torch.view_as_real(x.resolve_conj()) * gains[:, None, None])
+
+
+def looked_up(table: Tensor, indices: Tensor) -> Tensor:
+    """`table[indices]` on the indices' device, several times as fast."""
+    return table.to(indices.device).index_select(0, indices.flatten()).view(indices.shape)
+
+
 def rms(x: Tensor) -> Tensor:
-    return power(x).mean(-1).sqrt().clamp(min=SILENT)
+    return moment(x, 2).sqrt().clamp(min=SILENT)
 
 
 def normalised(x: Tensor) -> Tensor:

@@ -11,10 +11,12 @@ from reformer.arguments import whole
 from reformer.data.signals import Signals, allocate
 from reformer.model import Model
 from reformer.sampling.sampler import Sampler
+from reformer_kernels.precision import float32
 
 _ADVICE = "ask for fewer at a time, or stream them with `reformer sample` or FakeDataset"
 
 
+@float32()
 def sample_batch(model: Model, labels: Any, n: int | None = None, **options: Any) -> Tensor:
     """Fakes as a float32 tensor (N, 2, L), I then Q: `n` for each of `labels`, by default one.
 
@@ -22,8 +24,8 @@ def sample_batch(model: Model, labels: Any, n: int | None = None, **options: Any
     seed: repeats the call. With none, torch's global generator decides.
     temperature, top_k, top_p: how tokens are drawn; temperature 0 takes the likeliest.
     backend: "auto", "native" or "reference".
-    device: where to sample and leave the result. By default a GPU is used if there is one, and the result
-        comes back on the CPU.
+    device: where to sample and leave the result. By default the result is on the CPU, and a GPU makes it
+        if the job is large enough.
 
     With a model of the default preset:
     channel: "own"; "pooled", for all classes' receivers and channels; or "none", for the signal as sent.
@@ -45,11 +47,12 @@ def sample_batch(model: Model, labels: Any, n: int | None = None, **options: Any
     n = 1 if n is None else whole("n", n, 1)
     if not len(classes):
         raise ValueError("there are no labels to sample")
-    sampler.check(classes)
-    room = allocate(n * len(classes), sampler.length, _ADVICE).view(np.float32)
-    out = torch.from_numpy(room).view(-1, 2, sampler.length)
-    if options.get("device") is not None and sampler.device.type != "cpu":
-        out = torch.empty_like(out, device=sampler.device)
+    sampler.check(classes, n * len(classes))
+    if sampler.asked is None or sampler.asked.type == "cpu":
+        room = allocate(n * len(classes), sampler.length, _ADVICE).view(np.float32)
+        out = torch.from_numpy(room).view(-1, 2, sampler.length)
+    else:
+        out = torch.empty(n * len(classes), 2, sampler.length, device=sampler.asked)
     classes = classes.repeat_interleave(n)
     sampler.fill(out, classes, numbers_within_class(classes))
     return out
@@ -63,6 +66,7 @@ def numbers_within_class(labels: Tensor) -> Tensor:
     )
 
 
+@float32()
 def sample_signals(model: Model, n: int, classes: Any = None, **options: Any) -> Signals:
     """`n` labelled fakes of each class, or of each of `classes`, each with its SNR and its offset.
 
@@ -70,17 +74,18 @@ def sample_signals(model: Model, n: int, classes: Any = None, **options: Any) ->
     """
     sampler = Sampler(model, **options)
     labels = model.chosen(classes)
-    sampler.check(labels)
-    return _signals(sampler, labels, whole("n", n, 1), 0, n * len(labels))
+    sampler.check(labels, whole("n", n, 1) * len(labels))
+    return _signals(sampler, labels, int(n), 0, n * len(labels))
 
 
 def stream_signals(sampler: Sampler, labels: Tensor, n: int, rows: range) -> Iterator[Signals]:
     """In chunks, `rows` of the set that has `n` fakes of each of `labels` in turn."""
-    sampler.check(labels)
+    sampler.check(labels, n * len(labels))
     for first in rows[:: sampler.chunk]:
         yield _signals(sampler, labels, n, first, min(first + sampler.chunk, rows.stop))
 
 
+@float32()
 def _signals(sampler: Sampler, labels: Tensor, n: int, first: int, last: int) -> Signals:
     iq = allocate(last - first, sampler.length, _ADVICE)
     rows, model = torch.arange(first, last), sampler.model

@@ -35,7 +35,7 @@ def sample_to_file(
     path, rows = shard(Path(path), whole("n", n, 1) * len(labels), "fakes")
     for file in output_files(path, format):
         check_output(file, overwrite, inputs)
-    sampler = Sampler(model, seed=shared_seed(seed, options.get("device")), **options)
+    sampler = Sampler(model, seed=shared_seed(seed), **options)
     check_room(path, sampler.length * (rows.stop - rows.start), "fakes")
     chunks = stream_signals(sampler, labels, n, rows)
     return write_signals(chunks, path, count=len(rows), format=format, overwrite=overwrite), len(rows)
@@ -51,11 +51,11 @@ def shard(path: Path, total: int, things: str) -> tuple[Path, range]:
     return path, range(total * rank // count, total * (rank + 1) // count)
 
 
-def shared_seed(seed: int | None, device: ranks.Device) -> int:
+def shared_seed(seed: int | None) -> int:
     """The seed that is given, or else one that all ranks agree on."""
     if seed is not None:
         return seed
-    ranks.join(ranks.pick_device(device))
+    ranks.join(ranks.CPU)
     return ranks.gather(seed_or_random(None))[0]
 
 

@@ -17,14 +17,15 @@ from reformer.sampling.facts import Facts
 from reformer.sampling.link import Link, clear_parts
 from reformer.sampling.notices import say_what_is_capped, say_what_is_cut
 from reformer.sampling.options import Options
+from reformer.sampling.placement import FEWEST_FAKES, place
 from reformer.threads import side_by_side
 from reformer_kernels.backends import choose
 from reformer_kernels.precision import float32
 from reformer_kernels.random import derive, uniform
 from reformer_kernels.weights import STEP
 
-CHUNK_SAMPLES = {"cpu": 1 << 21, "cuda": 1 << 24}  # generated at a time, which bounds memory
-DECODE_SAMPLES = {"cpu": 1 << 18, "cuda": 1 << 24}  # decoded at a time
+CHUNK_SAMPLES = {"cpu": 1 << 21, "cuda": 1 << 25}  # generated at a time, which bounds memory
+DECODE_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 25}  # decoded at a time
 TRIAL_FAKES = 8  # of a class, that show whether a lower rate cuts its band
 _TOKENS, _CHANNEL, _DECODER, _PART = 0, 1, 2, 4  # streams of a fake's key
 
@@ -37,18 +38,23 @@ class Sampler:
         model: Model,
         *,
         seed: int | None = None,
-        device: str | torch.device | None = None,
+        device: ranks.Device = None,
         backend: str = "auto",
         **options: Any,
     ) -> None:
         self.options = Options.of(model, **options)
-        self.model, self.device = model, ranks.pick_device(device)
-        self.generate = choose("generate", self.device, backend)
+        self.model, self.backend = model, backend
+        self.asked = None if device is None else ranks.pick_device(device)
         self.prefix, self.length = self.options.prefix, self.options.length
         self.link = Link(model, self.options)
         self.key = as_key(seed_or_random(seed))
         self.size = max(self.link.source_length, self.length, model.window)  # the samples that a fake costs
-        self.chunk = max(1, CHUNK_SAMPLES.get(self.device.type, CHUNK_SAMPLES["cpu"]) // self.size)
+        self._place([], 0)
+
+    def _place(self, labels: list[int], count: int) -> None:
+        self.device = place(self.asked, self.backend, self.model, labels, count, self.size)
+        self.generate = choose("generate", self.device, self.backend)
+        self.chunk = max(1, CHUNK_SAMPLES[self.device.type] // self.size)
 
     @float32()
     def fill(
@@ -91,8 +97,13 @@ class Sampler:
     def _keys(self, labels: Tensor, numbers: Tensor) -> Tensor:
         return derive(derive(self.key, labels), numbers)
 
-    def check(self, labels: Tensor) -> None:
-        """Say what is wrong with the fakes of these classes, before any time is spent on them."""
+    def check(self, labels: Tensor, count: int = 0) -> None:
+        """Say what is wrong with the fakes of these classes, before any time is spent on them.
+
+        With no device given, a job of `count` fakes may be worth a GPU.
+        """
+        if self.asked is None and count >= FEWEST_FAKES:
+            self._place(labels.unique().tolist(), count)
         self.model.name_poor_classes(labels)
         if self.options.step > 1:
             trial, chosen = Sampler(self.model, seed=0, device=self.device), labels.unique()
@@ -168,7 +179,7 @@ class Sampler:
                 if (given := self.model.tokenizer.parts[indices[i]].given(channel_keys, made)) is not None:
                     room.copy_(given)
             self._generate(tokens[count], parts[rows], keys[rows])
-        most = DECODE_SAMPLES.get(self.device.type, DECODE_SAMPLES["cpu"])
+        most = DECODE_SAMPLES[self.device.type]
         if self.device.type == "cpu":
             most = min(most, max(most // 16, made * math.ceil(len(parts) / torch.get_num_threads())))
         first = 0
@@ -198,8 +209,10 @@ class Sampler:
                 facts.add(rows[own], self.link.measure(part, given.channel, prefix[:, skipped:]))
 
     def _blank(self, rows: int, count: int) -> Tensor:
+        if self.device.type != "cpu":
+            return torch.full((rows, count), -1, device=self.device)
         # NumPy fills on one thread; torch's would spin afterwards, on the cores that the engine needs.
-        return torch.from_numpy(np.full((rows, count), -1)).to(self.device)
+        return torch.from_numpy(np.full((rows, count), -1))
 
     def _generate(self, tokens: Tensor, parts: Tensor, keys: Tensor) -> None:
         """Draw the `tokens` that are -1."""

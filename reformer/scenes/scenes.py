@@ -130,7 +130,7 @@ def scenes_to_files(
         if check_target(path, own, overwrite, inputs) not in ("png", "yolo"):
             check_room(path, composer.length * (rows.stop - rows.start), "scenes")
         targets.append((path, own))
-    seed = seed_or_random(shared_seed(seed, options.get("device")))
+    seed = seed_or_random(shared_seed(seed))
     header = Header(rows.stop - rows.start, composer.length, composer.sample_rate, composer.source.classes)
     written = [
         write_scenes(composer.segments(seed, rows), header, *target, overwrite, size) for target in targets

@@ -1,12 +1,27 @@
-"""Comparisons of a generation kernel with the reference, which several test files make."""
+"""Comparisons of what a device makes with the reference, which several test files make."""
+
+from unittest.mock import patch
 
 import torch
 
+import reformer
+from reformer.sampling import sampler as sampler_module
+from reformer.sampling.sampler import Sampler
 from reformer_kernels import reference, reference_signals
 from reformer_kernels.weights import Draw
 
 LOGIT_ERROR = 0.01  # what float16 weights and caches cost a random model, with a margin of about two
 EDGE = 1e-5  # a draw this near the edge between two codes may fall on either side
+CHANCE_ERROR = 0.003  # what LOGIT_ERROR can move that edge by
+FAKE_ERROR = 1e-4  # of a fake's power: -40 dB
+
+PROMPTS = {
+    "plain": {},
+    "noise": {"snr_db": (0, 20), "frequency_offset": (-0.1, 0.1)},
+    "propagation": {"multipath": 1, "doppler": 1e-3, "clock_ppm": (-50, 50), "phase_noise": 0.01},
+    "pooled": {"channel": "pooled"},
+    "as sent, longer and faster": {"channel": "none", "length": 1500, "sample_rate": 1.5e6},
+}
 
 
 def check_generation(generate, device, w, count=2, length=3, draw=Draw(), given=None):  # noqa: B008
@@ -28,3 +43,37 @@ def check_generation(generate, device, w, count=2, length=3, draw=Draw(), given=
         .all()
     )
     return tokens
+
+
+def check_fakes(model, device, n, labels=None, **options):
+    """Holds each token drawn on `device` to the reference's chances, and each fake to the CPU's decoding.
+
+    A draw near the edge between two codes may fall either way, and then the rest differs. So the CPU is given
+    the device's tokens.
+    """
+    labels, drawn, generate = labels or range(len(model.classes)), {}, Sampler._generate
+
+    def keep(sampler, tokens, parts, keys):
+        free = (tokens < 0).cpu()
+        generate(sampler, tokens, parts, keys)
+        drawn.update(zip(keys.tolist(), zip(tokens.cpu(), free, strict=True), strict=True))
+
+    def give(sampler, tokens, parts, keys):
+        given, free = map(torch.stack, zip(*map(drawn.get, keys.tolist()), strict=True))
+        w, keys = model.weights(tokens.device), reference_signals.derive(keys, sampler_module._TOKENS)
+        logits = torch.empty(*tokens.shape, w.embed.shape[1])
+        reference.generate(w, parts, keys, tokens.copy_(given), Draw(), logits)
+        chances, u = (
+            logits.softmax(2),
+            reference_signals.uniform(keys[:, None], torch.arange(tokens.shape[1])),
+        )
+        own, top = (x.gather(2, given[..., None])[..., 0] for x in (chances, chances.cumsum(2)))
+        assert ((u > top - own - CHANCE_ERROR) & (u < top + CHANCE_ERROR))[free].all()
+
+    with patch.object(Sampler, "_generate", keep):
+        found = reformer.sample_batch(model, labels, n, seed=0, device=device, backend="native", **options)
+    with patch.object(Sampler, "_generate", give):
+        expected = reformer.sample_batch(model, labels, n, seed=0, device="cpu", **options)
+    assert found.device == device
+    errors = (found.cpu() - expected).square().sum((1, 2)) / expected.square().sum((1, 2)).clamp(min=1e-30)
+    assert errors.max() < FAKE_ERROR

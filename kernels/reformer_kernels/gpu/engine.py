@@ -25,9 +25,9 @@ phasor, power, tone, interpolate = (
     _pointwise.interpolate,
 )
 compress, fir, front_end = _pointwise.compress, _pointwise.fir, _pointwise.front_end
-vco, shape, multicarrier = (
-    partial(composite, ops=sys.modules[__name__])
-    for composite in (reference_signals.vco, reference_signals.shape, reference_signals.multicarrier)
+moment, vco, shape, multicarrier = (
+    partial(getattr(reference_signals, name), ops=sys.modules[__name__])
+    for name in ("moment", "vco", "shape", "multicarrier")
 )
 
 

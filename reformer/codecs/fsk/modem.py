@@ -7,14 +7,14 @@ import math
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from reformer.channel.state import Channel
 from reformer.codecs.symbols.constellation import Constellation
-from reformer.dsp.phasors import discriminator, phasor
+from reformer.dsp.phasors import discriminator, vco
 from reformer.dsp.pulses import MOST_CLOCK_ERROR, TAPS, Path, Pulse
 from reformer.dsp.spectrum import low_passed
+from reformer_kernels.backends import choose
 
 ECHO_REACH = 4  # taps either way, which span most of a symbol: multipath, and the receiver's filter
 ECHOES = slice(TAPS // 2 - ECHO_REACH, TAPS // 2 + ECHO_REACH + 1)  # of `Channel.multipath`
@@ -66,21 +66,21 @@ class Modem:
         """(N, length) float64: the phase that levels (N, K) make, up to a constant."""
         return self.pulse.shape(values, path, length).real.cumsum(1, dtype=torch.float64) * self.deviation
 
-    def delayed(self, values: Tensor, channel: Channel, length: int, reach: int) -> Tensor:
-        """(N, 2 reach + 1, length): the signal through each tap. The middle one has phase 0 at sample 0."""
+    def _extended(self, values: Tensor, channel: Channel, length: int, reach: int) -> Tensor:
+        """The signal, with phase 0 at sample 0, and with `reach` taps' worth more at each end."""
         edge = reach * self.tap_spacing
         path = Path(channel.timing + edge / self.pulse.exact_period(length), None, channel.clock)
-        cycles = self.cycles(values, path, length + 2 * edge)
-        return phasor(cycles - cycles[:, edge, None]).unfold(1, length, self.tap_spacing)
+        frequency = self.pulse.shape(values, path, length + 2 * edge).real
+        return vco(frequency, frequency.new_full((1,), self.deviation), edge)
+
+    def delayed(self, values: Tensor, channel: Channel, length: int, reach: int) -> Tensor:
+        """(N, 2 reach + 1, length): the signal through each tap."""
+        return self._extended(values, channel, length, reach).unfold(1, length, self.tap_spacing)
 
     def modulate(self, values: Tensor, channel: Channel, length: int) -> Tensor:
         if not channel.multipath.any():
-            return self.delayed(values, channel, length, 0)[:, 0]
-        copies = self.delayed(values, channel, length, ECHO_REACH)
-        taps = channel.multipath[:, ECHOES] + F.one_hot(torch.tensor(ECHO_REACH), 2 * ECHO_REACH + 1).to(
-            copies
-        )
-        signal = copies[:, 0] * taps[:, :1]
-        for tap in range(1, taps.shape[1]):
-            signal.addcmul_(copies[:, tap], taps[:, tap, None])
-        return signal
+            return self._extended(values, channel, length, 0)
+        taps = channel.multipath[:, ECHOES].clone()
+        taps[:, ECHO_REACH] += 1
+        signal = self._extended(values, channel, length, ECHO_REACH)
+        return choose("fir", signal.device)(signal, taps, self.tap_spacing)

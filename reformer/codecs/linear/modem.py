@@ -7,7 +7,7 @@ from torch import Tensor
 
 from reformer.channel.state import Channel
 from reformer.codecs.symbols.constellation import Constellation
-from reformer.dsp.phasors import phasor
+from reformer.dsp.phasors import looked_up, phasor
 from reformer.dsp.pulses import MARGIN, MOST_CLOCK_ERROR, TAPS, Path, Pulse
 
 FEW_SYMBOLS = 40  # in a window: up to here its edges matter, and its symbols are solved for exactly
@@ -66,7 +66,7 @@ class Modem:
 
     def sent(self, tokens: Tensor, channel: Channel) -> Tensor:
         """The values (N, K) that go into the pulse, for tokens from the window's first on."""
-        values = self.constellation.codes.to(tokens.device)[tokens]
+        values = looked_up(self.constellation.codes, tokens)
         if self.rotation:
             values = values * self.rotations(tokens.shape[1]).to(tokens.device)
         return values + channel.tx_image[:, None] * values.conj() if self.tx_imbalance else values

@@ -15,9 +15,10 @@ from reformer.channel.state import Channel
 from reformer.codecs.ofdm.slicer import CONSTELLATIONS, slicer
 from reformer.codecs.symbols.constellation import MAX_CODES
 from reformer.dsp.cyclic_prefix import LONGEST
-from reformer.dsp.phasors import phasor, power, tone
+from reformer.dsp.phasors import looked_up, phasor, power
 from reformer.dsp.pulses import MOST_CLOCK_ERROR, TAPS
 from reformer.store import Layout
+from reformer_kernels.backends import choose
 
 TAP_SPACING = 0.8  # of the delay that the band resolves, so that its two edges can differ
 ON_TIME = 0.05  # samples: a symbol that starts this little after a sample still owns it
@@ -122,8 +123,12 @@ class Modem:
 
     def values(self, indices: Tensor, constellation: Tensor) -> Tensor:
         """a (N, M, K), for each window's place (N,) among the constellations."""
-        points = self.points.to(indices.device)[constellation]
-        values = points.gather(1, indices.flatten(1)).view(indices.shape)
+        places = (
+            indices
+            if len(self.points) == 1
+            else indices.add(constellation[:, None, None], alpha=self.points.shape[1])
+        )
+        values = looked_up(self.points.flatten(), places)
         if len(self.pilots.places):
             values[..., self.pilots.places.to(indices.device)] = self.pilots.sent(indices)
         return values
@@ -148,23 +153,11 @@ class Modem:
         )
         entries = (starts - ON_TIME).ceil()
         # Each inverse FFT is made to begin at its symbol's first sample, by a slope of phase across the band.
-        slope, lowest = (entries - starts - prefix - self.cyclic_shift) / size, int(self.carriers[0])
-        phase = settings["advance"][:, None] * symbols + slope * lowest
-        ramp = tone(phase.flatten(), slope.flatten(), self.span).view(rows, count, -1)
-        if self.span > len(self.carriers):
-            ramp = ramp.index_select(2, self.carriers.to(device) - lowest)
-        bins = torch.zeros(rows, count, size, dtype=torch.complex64, device=device)
-        bins.index_copy_(2, self.carriers.to(device) % size, values.mul_(ramp).mul_(response[:, None]))
-        bodies = torch.fft.ifft(bins, norm="forward")
-
-        # Samples are read in turn from a body and its repeat, and jump to the next as a symbol starts.
-        repeat = max(self.cyclic_prefix_lengths) + math.ceil(2 * size * MOST_CLOCK_ERROR) + 1
-        bodies = torch.cat([bodies, bodies[..., torch.arange(repeat, device=device) % size]], 2)
-        entries = entries.long()
-        steps = torch.ones(rows, length + 1, dtype=torch.long, device=device)
-        steps[:, 0] = -entries[:, 0]
-        steps.scatter_add_(1, entries[:, 1:].clamp(0, length), size + repeat - entries.diff())
-        return bodies.flatten(1).gather(1, steps[:, :length].cumsum(1))
+        slope = (entries - starts - prefix - self.cyclic_shift) / size
+        timing = settings["advance"][:, None] * symbols, slope, entries.long()
+        return choose("multicarrier", device)(
+            values, response, self.carriers.to(device), size, *timing, length
+        )
 
 
 PILOTS = Layout(Pilots, {"places": Tensor, "values": Tensor, "flips": str})
