@@ -61,9 +61,6 @@ class Prompt:
             drawn["snr_db"] = torch.tensor(self.sweep, device=keys.device)[numbers % len(self.sweep)]
         return drawn
 
-    def impose(self, channel: Any, keys: Tensor) -> Any:
-        return channel
-
 
 def _bounds(name: str, value: Any) -> Range:
     if np.asarray(value).dtype.kind not in "fiu":

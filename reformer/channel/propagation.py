@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from reformer.channel.prompt import Prompt
-from reformer.dsp.phasors import phasor, power, tone
+from reformer.dsp.phasors import phasor, power, tone, vco
 from reformer.dsp.resample import mirrored, resample
 from reformer_kernels.random import complex_normal, derive, uniform
 
@@ -39,7 +39,7 @@ def propagate(
         profile = delay_profile(asked.get("multipath", keys.new_zeros(len(x))), echo_count(prompt))
         x = faded(x, profile, asked["doppler"], keys) if prompt.most("doppler") else echoed(x, profile, keys)
     if prompt.most("phase_noise"):
-        x = x * phasor(phase_walk(asked["phase_noise"], derive(keys, _OSCILLATOR), length).cumsum(1))
+        x = vco(real_normal(derive(keys, _OSCILLATOR), length), asked["phase_noise"] / (2 * math.pi), 0, x)
     return x
 
 

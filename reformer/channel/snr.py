@@ -81,13 +81,13 @@ def measure_snr(
     """(N,): the SNR of `signal` plus `noise`, behind `receiver`. It is NaN where the gain is 0."""
     alone = saturated(signal, gain, receiver)
     sent, held = _powers(alone, activity, gain, receiver)
-    added = torch.zeros_like(held) if noise is None else power(noise).mean(1)
-    if noise is not None and receiver.clips:
-        # Clipping takes noise off the bursts, and leaves it in the gaps, where a user would measure it.
-        left = saturated(signal + noise, gain, receiver) - alone
-        gaps = None if activity.on is None else ~activity.on
+    added, gaps = torch.zeros_like(held), None
+    if noise is not None:
+        # Clipping and gain control take noise off the bursts. A user would measure it in the gaps.
+        if activity.on is not None:
+            gaps = ~activity.on | (activity.on.float().mean(1, keepdim=True) > 1 - LEAST_GAPS)
         added = power_while_on(
-            left, None if gaps is None else gaps | (gaps.float().mean(1) < LEAST_GAPS)[:, None]
+            saturated(signal + noise, gain, receiver) - alone if receiver.clips else noise, gaps
         )
     snr_db = _decibels(sent, held + added + _rounding(receiver, gain)).clamp(max=NOISELESS_DB)
     return snr_db.where(gain > 0, math.nan)

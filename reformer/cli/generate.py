@@ -39,6 +39,13 @@ def train(
     minutes: Annotated[float | None, typer.Option(help="Bound on the training time.")] = None,
     device: Device = None,
     init: Annotated[Path | None, typer.Option(help="A model to fine-tune.")] = None,
+    forget_bits: Annotated[
+        bool,
+        typer.Option(
+            "--forget-bits",
+            help="Keep timing and modulation but no bits: addresses and payloads stay out of fakes and model.",
+        ),
+    ] = False,
     quantizer: Annotated[
         str | None, typer.Option(help="nearest, stochastic or ema.", rich_help_panel=_SHAPE)
     ] = None,
@@ -73,6 +80,7 @@ def train(
         heads=heads,
         width=width,
         init=start,
+        forget_bits=forget_bits,
         checkpoint=checkpoint,
     )
     if ranks.rank() == 0:

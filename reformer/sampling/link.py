@@ -58,7 +58,7 @@ def activity_of(part: Part, encoded: Encoded, signal: Tensor) -> Activity:
     """Of the `signal` that a part has made of `encoded`."""
     if part.holds_noise:
         return measure_activity(signal)
-    if getattr(part.codec.traits, "keyed", False):
+    if part.codec.traits.keyed:
         return Activity(pulses_on(signal), None)
     spans = part.spans(encoded, signal.shape[1])
     return Activity(None if spans is None else within(spans.to(signal.device), signal.shape[1]), None)
@@ -171,9 +171,11 @@ class Link:
         if snr_db is not None:
             output, snr_db = at_snr(signal, activity, channel, receiver, snr_db, derive(keys, _NOISE))
             return receiver.apply(output, self.window), snr_db
-        noise = (
-            host.noise(encoded, keys, self.length if self.step == 1 else self.source_length) if host else None
-        )
+        noise = None
+        if host and self.step == 1:  # what a receiver adds while a burst is on is known only for its own
+            noise = host.noise(encoded, keys, self.length, signal if self.channel == "own" else None)
+        elif host:
+            noise = host.noise(encoded, keys, self.source_length)
         if noise is not None and self.step != 1:
             noise = resample(noise, self.length, self.step)
         if noise is not None and receiver.real:
