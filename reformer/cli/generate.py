@@ -43,7 +43,7 @@ def train(
         bool,
         typer.Option(
             "--forget-bits",
-            help="Keep timing and modulation but no bits: addresses and payloads stay out of fakes and model.",
+            help="Keep timing and modulation, and leave addresses and payloads out of fakes and model.",
         ),
     ] = False,
     quantizer: Annotated[

@@ -50,6 +50,20 @@ def cut(iq: Tensor, length: int, number: int) -> Tensor:
     return iq
 
 
+class _Sampler(Sampler):
+    """Where whole captures have shown most of a class's bursts, what is left over makes none."""
+
+    def _able(self, label: int) -> list[int]:
+        return _parts(self.model, label)
+
+
+def _parts(model: Model, label: int) -> list[int]:
+    parts = {index: model.tokenizer.parts[index] for index in clear_parts(model.tokenizer, label)}
+    bursts = [index for index, part in parts.items() if part.burst_length]
+    mostly = 2 * sum(parts[index].share for index in bursts) > sum(part.share for part in parts.values())
+    return bursts if mostly else list(parts)
+
+
 class Fakes:
     """A model's fakes as sent: one whole burst of a class that has bursts, and a stretch of any other."""
 
@@ -62,7 +76,7 @@ class Fakes:
 
     def _length(self, label: int, duration: int) -> int:
         """Of the fake to cut from. There are few such lengths, so that many fakes are made in one call."""
-        parts = [self.model.tokenizer.parts[index] for index in clear_parts(self.model.tokenizer, label)]
+        parts = [self.model.tokenizer.parts[index] for index in _parts(self.model, label)]
         step = 1 << max(duration.bit_length() - 2, 0)
         lengths = [
             math.ceil(MARGIN * part.burst_length) + self.model.window
@@ -78,7 +92,7 @@ class Fakes:
         for row, (label, request) in enumerate(zip(labels, requests, strict=True)):
             by_length[self._length(label, request.duration)].append(row)
         for length, rows in by_length.items():
-            sampler = Sampler(self.model, length=length, **self.options)
+            sampler = _Sampler(self.model, length=length, **self.options)
             for first in range(0, len(rows), sampler.chunk):
                 some = rows[first : first + sampler.chunk]
                 iq = torch.empty(len(some), length, dtype=torch.complex64, device=sampler.device)
