@@ -91,6 +91,11 @@ class Part:
         return not self.codec.traits.symbols
 
     @property
+    def needs_prior(self) -> bool:
+        """Whether `given` may leave any token to be drawn."""
+        return not (self.bursts and self.codec.traits.keyed)
+
+    @property
     def burst_length(self) -> int | None:
         """The samples in its longest burst, or None if the signal never pauses."""
         return self.bursts.longest if self.bursts and self.bursts.gate else None

@@ -29,7 +29,9 @@ def core_seconds(model: Model, labels: list[int], count: int, length: int) -> fl
     return count * (seconds + length * SAMPLE_SECONDS)
 
 
-def place(asked: torch.device | None, backend: str, model: Model, labels: list[int], count: int, length: int) -> torch.device:
+def place(
+    asked: torch.device | None, backend: str, model: Model, labels: list[int], count: int, length: int
+) -> torch.device:
     """The device that makes the fakes. It may differ from the one `asked` for, which then receives them."""
     if asked is None and count >= FEWEST_FAKES and core_seconds(model, labels, count, length) > WORTH_A_GPU:
         asked = ranks.pick_device(None)

@@ -22,7 +22,12 @@ from tests.gpu import emulation
 
 aten = torch.ops.aten
 CPU = torch.device("cpu")
-INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}  # these take indices from the CPU
+INDEXING = {
+    aten.index,
+    aten.index_put,
+    aten.index_put_,
+    aten._index_put_impl_,
+}  # these take indices from the CPU
 NO_WORK = {aten.empty, aten.empty_like, aten.new_empty, aten.empty_strided, aten._unsafe_view, aten.detach_}
 
 
@@ -67,7 +72,12 @@ class Names(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         name = function.__self__.__name__ if name == "__get__" else name
         there = bool(args) and isinstance(args[0], Tensor) and pretend.holds(args[0])
-        answers = {"device": pretend.device, "is_cpu": False, f"is_{pretend.device.type}": True, "get_device": 0}
+        answers = {
+            "device": pretend.device,
+            "is_cpu": False,
+            f"is_{pretend.device.type}": True,
+            "get_device": 0,
+        }
         if there and name in answers:
             return answers[name]
         if there and name in ("numpy", "__array__"):
@@ -78,7 +88,9 @@ class Names(TorchFunctionMode):
             return function(*args, **kwargs)
         asked = kwargs.get("device")
         there = there if asked is None else pretend.is_meant(asked)
-        if kwargs.get("generator") is not None and there != any(g is kwargs["generator"] for g in pretend.generators):
+        if kwargs.get("generator") is not None and there != any(
+            g is kwargs["generator"] for g in pretend.generators
+        ):
             raise MixedDevices(f"{name} has a generator of another device")
         if name == "as_tensor" and isinstance(args[0], Tensor):
             return self.moved(*args, **kwargs)
@@ -149,9 +161,11 @@ def pretending(name="cuda:0"):
         patch.setattr(
             backends,
             "probe",
-            lambda operation, device: (backends.reference, None)  # Triton compiles for a true device
-            if operation == "search" and pretend.is_meant(device)
-            else probe(operation, device),
+            lambda operation, device: (
+                (backends.reference, None)  # Triton compiles for a true device
+                if operation == "search" and pretend.is_meant(device)
+                else probe(operation, device)
+            ),
         )
         patch.setattr(ranks, "_default_gpu", lambda process: pretend.device)
         patch.setattr(torch, "Generator", pretend.generator)

@@ -23,6 +23,8 @@ PAUSE_JITTER = 0.2  # of a gap between transmissions, either way
 LONGEST_GAP = 1 << 23  # samples: no fake is as long
 CHANNELS = 256  # that are kept for all captures together
 MOST_LEVEL_SPREAD = 0.1  # of the logarithm of a capture's gain and of its noise
+LEAST_IDLE = 64  # samples, that show a window's noise
+FARTHEST = 1.0  # the logarithm of a window's noise over the usual: more is someone else's signal
 LEAST_KEPT = 0.05  # of a noise that rounding alone seems to explain
 
 
@@ -109,6 +111,8 @@ def background_of(airs: list[IdleAir], receiver: Receiver) -> tuple[Background, 
         for air in airs
     ]
     powers, spurs = np.array([air.power for air in airs]), max(len(air.amplitudes) for air in airs)
+    wanders = any(air.wanderer.any() for air in airs)
+    clicks = max(len(air.envelope) for air in airs)
     if any(air.dc for air in airs):
         spurs = max(spurs, 1)
 
@@ -122,19 +126,41 @@ def background_of(airs: list[IdleAir], receiver: Receiver) -> tuple[Background, 
         table([air.frequencies for air in airs], spurs),
         table([air.amplitudes / air.power**0.5 for air in airs], spurs),
         torch.tensor([air.dc / air.power**0.5 for air in airs], dtype=torch.complex64),
+        table([np.resize(air.envelope, clicks) for air in airs], clicks),
+        table([air.wanderer / air.power for air in airs], len(airs[0].wanderer))[:, : None if wanders else 0],
     )
     return found, powers
+
+
+def noise_levels(x: np.ndarray, idle: np.ndarray, receiver: Receiver) -> np.ndarray:
+    """The power of each window's `idle` samples (W, L), less the scatter of chance and the converter's noise.
+
+    Chance is independent in a window's two halves, so their covariance is the true variance.
+    """
+    counts = idle.sum(1)
+    enough = counts >= min(LEAST_IDLE, counts.max())
+    power, idle, counts = np.square(abs(x[enough]), dtype=float), idle[enough], counts[enough]
+    early = idle & (idle.cumsum(1) <= counts[:, None] / 2)
+    whole, *halves = (
+        (power * mask).sum(1) / mask.sum(1).clip(1) + 1e-36 for mask in (idle, early, idle & ~early)
+    )
+    usual = np.median(whole)
+    whole, first, second = (np.log(each / usual).clip(-FARTHEST, FARTHEST) for each in (whole, *halves))
+    true = np.mean((first - first.mean()) * (second - second.mean())) / (whole.var() + 1e-12)
+    levels = np.exp(whole * np.sqrt(np.clip(true, 0, 1)))
+    levels *= usual * np.exp(whole).mean() / levels.mean()
+    return np.maximum(levels - receiver.step**2 / 6, LEAST_KEPT * levels)
 
 
 def pool_of(
     own: Pool,
     rows: Tensor | None,
     gains: np.ndarray,
-    noises: np.ndarray,
+    noises: list[np.ndarray],
     captures: list[Capture],
     generator: torch.Generator,
 ) -> Pool:
-    """Channels for all captures, in their shares of the windows, with each one's gain and idle noise power.
+    """Channels for all captures, in their shares of the windows, with each one's gain and noise powers.
 
     The rest of a channel is that of the capture's own row of `own`, or of any of `rows`.
     """
@@ -149,6 +175,11 @@ def pool_of(
         return (torch.tensor(logs)[capture] + step * torch.randn(CHANNELS, generator=generator)).exp()
 
     gain = spread(gains)
-    samples = replace(own.samples[picked], gain=gain.float(), noise=(spread(noises) / gain.square()).float())
+    usual = np.array([np.median(each) for each in noises])
+    u = torch.rand(CHANNELS, generator=generator).tolist()
+    noise = spread(usual) * torch.tensor(
+        [np.quantile(noises[i], q) / usual[i] for i, q in zip(capture, u, strict=True)]
+    )
+    samples = replace(own.samples[picked], gain=gain.float(), noise=(noise / gain.square()).float())
     settings = {name: values[picked] for name, values in own.settings.items()} | {"capture": capture.float()}
     return Pool(replace(samples, dc=0 * samples.dc), own.jitter | {"phase": math.pi}, settings)

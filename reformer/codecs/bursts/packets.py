@@ -166,7 +166,12 @@ def _fitted(
     jitter = around.pool.jitter | ({"timing": 0.5} if codec.traits.symbols else {})
     rows, signal = torch.arange(len(own)), float(own.gain.median())
     pool = pool_of(
-        replace(around.pool, jitter=jitter), rows, gains * signal, idle_powers, captures, setup.generator
+        replace(around.pool, jitter=jitter),
+        rows,
+        gains * signal,
+        list(idle_powers[:, None]),
+        captures,
+        setup.generator,
     )
     return Found(codec, bursts, pool, background, captures, around.least_noise, x)
 

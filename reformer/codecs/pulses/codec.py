@@ -26,7 +26,7 @@ RARE = 0.01  # of the tokens: a shorter code than all commoner ones does not dec
 SPARE_TOKENS = 6  # for those that a window's ends cut, and the run-up to it
 FAR = 1e9  # samples: where pulses lie that are not sent
 MOST_NAMED = 4
-_CAPTURE_VALUES = ("stretch", "edge_jitter", "level_jitter", "phase_step")
+_CAPTURE_VALUES = ("stretch", "edge_jitter", "level_jitter", "frequency_jitter", "phase_step")
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class PulsesCodec:
     stretch: Tensor  # (C,) samples by which a pulse outlasts its tokens
     edge_jitter: Tensor  # (C,) samples
     level_jitter: Tensor  # (C,) a share
+    frequency_jitter: Tensor  # (C,) cycles a sample
     phase_step: Tensor  # (C,) radians of random walk from pulse to pulse
     looks: Tensor  # (C, 2) the carrier and the gain, by which a window is matched to a capture
     smoothing: int = 1  # samples of the envelope that are averaged to find the edges
@@ -130,7 +131,7 @@ class PulsesCodec:
 
     def decode(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None) -> Tensor:
         device, capture, times = keys.device, self._captures(encoded), self._times(encoded)
-        stretch, edge_jitter, level_jitter, phase_step = torch.stack(
+        stretch, edge_jitter, level_jitter, frequency_jitter, phase_step = torch.stack(
             [vars(self)[name] for name in _CAPTURE_VALUES]
         ).to(device)[:, capture, None]
         # Edges are numbered in turn: pulse p rises at 2 p - 1 and falls at 2 p. Pulse 0 is never sent.
@@ -139,7 +140,7 @@ class PulsesCodec:
         edges = times.new_full((len(times), 2 * count + 1), FAR).scatter_(
             1, changes.cumsum(1) * changes, times
         )
-        draws = torch.view_as_real(complex_normal(keys, 2 * count)).view(len(keys), count, 4) * math.sqrt(2)
+        draws = torch.view_as_real(complex_normal(keys, 3 * count)).view(len(keys), count, 6) * math.sqrt(2)
         rise = F.pad(edges[:, 1::2] + edge_jitter * draws[..., 0], (1, 0), value=-FAR)
         fall = F.pad(edges[:, 2::2] + edge_jitter * draws[..., 1] + stretch, (1, 0))
         phases = (phase_step * draws[..., 2] / (2 * math.pi)).cumsum(1, dtype=torch.float64)
@@ -151,12 +152,13 @@ class PulsesCodec:
         first, size = (values.to(device)[kind] for values in (self._edges[:-1], self._edges.diff()))
         owner = latest((rise - self.lead).ceil().long(), length)
         t = (torch.arange(length, device=device) - rise.gather(1, owner)).float()
+        signal = phasor(t * F.pad(frequency_jitter * draws[..., 4], (1, 0)).gather(1, owner))
         t += (known[kind] - width).gather(1, owner) * (t / width.gather(1, owner)).clamp_(0, 1)
         points = t.add_(self.lead).mul_(OVERSAMPLING).round_().clamp_(0, FAR).long()
         points = points.minimum((size - 1).gather(1, owner)) + (
             first + capture[:, None] * self.shapes.shape[1]
         ).gather(1, owner)
-        signal = self.shapes.to(device).take(points) * gains.gather(1, owner)
+        signal *= self.shapes.to(device).take(points) * gains.gather(1, owner)
         if prefix is None:
             return signal
         last = slice(max(prefix.shape[1] - 8 * self.smoothing, 0), prefix.shape[1])  # sets the phase

@@ -12,11 +12,11 @@ from reformer.channel.state import Channel
 from reformer.codecs.base import Setup
 from reformer.codecs.bursts.content import keyed_content
 from reformer.codecs.bursts.gate import Gate
-from reformer.codecs.bursts.heard import Found, Heard, background_of, pool_of, schedule_of
+from reformer.codecs.bursts.heard import Found, Heard, background_of, noise_levels, pool_of, schedule_of
 from reformer.codecs.bursts.messages import OPEN, Messages
 from reformer.codecs.bursts.structure import Bursts
 from reformer.codecs.pulses.codec import PulsesCodec
-from reformer.codecs.pulses.shapes import STEADY_CARRIER, Look, measure
+from reformer.codecs.pulses.shapes import BODY, STEADY_CARRIER, FrontEnd, Look, PulseFit
 from reformer.codecs.pulses.trains import Train, find_train, in_bursts, without_cut_pulses
 from reformer.codecs.pulses.widths import Codebook, fit_codebook, in_pairs, width_classes
 from reformer.data.captures import Capture
@@ -30,13 +30,17 @@ LEAST_PULSES = 8  # in a capture, unless the user insists
 CUT_SHARE = 0.05  # of the holes between windows: if more of them cut a pulse, they are not idle air
 EXPLAINED = 0.8  # of the pulses' power beside the noise, that their mean shape must predict
 DENSE = 0.3  # the share of time on, above which a train with no pauses may be symbols of ASK
-CLIPPED = 1.5  # times the rails: a magnitude beyond is only a guess
+CLIPPED = 3  # times the rails: a magnitude beyond is only a guess
 LONGEST_MESSAGE = 512  # pulses: a longer burst is an endless train, and is cut in pieces of half as many
 MOST_TOKENS = 1 << 16  # of all captures' bursts
 LONGEST_TAIL, TAIL_WIDTHS = 1024, 3  # in samples, and in the longest usual pulse
 SAME_DURATION = 0.15  # a burst too weak to read takes the message of a clear one that is this near in length
 FILLS = 8  # codes for silences that double from the shortest, with which any gap can be spelt
 OFF_GRID = 0.382  # samples added to that silence, so that bursts start anywhere between two samples
+LEAST_IDLE = 0.02  # of a capture: with less beyond the tails, the gaps between pulses must show its noise
+SHOWS_NOISE = 24  # samples in a pulse
+IMAGE_BLOCK = 256  # samples
+TAIL_POWER = 0.3  # of the noise: where a pulse's tail has more, the residual is partly its error
 KNEE = 0.5  # of a pulse's power
 CLEANER = 100  # than the data, that fakes can be: a shape is a mean over many pulses
 
@@ -49,7 +53,7 @@ class _Measured(NamedTuple):
     pulse_widths: np.ndarray
     lead: int
     tail: int
-    image: torch.Tensor
+    image: complex
 
 
 def fit(x: torch.Tensor, setup: Setup) -> list[PulsesCodec] | str:
@@ -69,7 +73,8 @@ def fit(x: torch.Tensor, setup: Setup) -> list[PulsesCodec] | str:
     if not train or len(train.runs) < 2 or train.gaps.min() > x.shape[1]:
         return NOT_KEYED
     found = _measure(
-        [replace(train, firsts=np.r_[0, np.flatnonzero(train.gaps > x.shape[1]) + 1, len(train.runs)])]
+        [replace(train, firsts=np.r_[0, np.flatnonzero(train.gaps > x.shape[1]) + 1, len(train.runs)])],
+        Receiver(),
     )
     counts = np.bincount(np.concatenate(found.book.tokens[0]), minlength=len(found.book.on))
     codec = _codec(found, counts, setup)
@@ -81,7 +86,9 @@ def fit_captures(captures: list[Capture], receiver: Receiver, setup: Setup) -> F
     ceiling = CLIPPED * (receiver.high - receiver.low) / 2 if receiver.clips else np.inf
     trains = [train for capture in captures if (train := _whole_train(capture, ceiling, setup.insist))]
     while trains:
-        found = _measure([_bounded(train, MOST_TOKENS // len(trains)) for train in in_bursts(trains)])
+        found = _measure(
+            [_bounded(train, MOST_TOKENS // len(trains)) for train in in_bursts(trains)], receiver
+        )
         keyed = [setup.insist or _is_keyed(*pair) for pair in zip(found.looks, found.airs, strict=True)]
         if all(keyed):
             return _with_bursts(found, receiver, setup)
@@ -118,8 +125,7 @@ def _is_keyed(look: Look, air: IdleAir) -> bool:
     return look.explained > EXPLAINED * signal / (signal + air.power) and not look.flips
 
 
-def _measure(trains: list[Train]) -> _Measured:
-    book = fit_codebook(trains)
+def _measure(trains: list[Train], receiver: Receiver) -> _Measured:
     widths, gaps = (np.concatenate([getattr(train, name) for train in trains]) for name in ("widths", "gaps"))
     sizes = [len(train.runs) for train in trains]
     kinds = width_classes(widths, np.repeat(np.arange(len(trains)), sizes))
@@ -127,27 +133,27 @@ def _measure(trains: list[Train]) -> _Measured:
         kinds = np.unique((widths / trains[0].chip).round(), return_inverse=True)[1]
     pulse_widths = (np.bincount(kinds, widths) / np.bincount(kinds)).astype(np.float32)
     lead = int(np.clip(np.quantile(gaps, 0.1) / 4, 1, max(8, np.quantile(widths, 0.1) / 4)))
-    tail = int(
-        np.clip(min(np.quantile(gaps, 0.9) - lead, TAIL_WIDTHS * np.quantile(widths, 0.9)), 2, LONGEST_TAIL)
-    )
+    tail = min(np.quantile(gaps, 0.9) - lead, TAIL_WIDTHS * np.quantile(widths, 0.9))
+    tail = int(np.clip(tail, 2, LONGEST_TAIL))
 
-    ons = [_near(train, 0, 0) for train in trains]
-    # A carrier that turns within its pulses shows the receiver's I/Q imbalance.
-    turning = [train.capture.samples[on][:8192] for train, on in zip(trains, ons, strict=True)]
-    image = steady_image(
-        torch.from_numpy(
-            np.concatenate([each[: len(each) // 256 * 256] for each in turning] + [np.zeros(256, "F")])
-        ).view(-1, 256)
-    )
-    image = torch.zeros(1, dtype=torch.complex64) if image is None else image
+    rails, image = (receiver.low, receiver.high) if receiver.clips else (-np.inf, np.inf), _image(trains)
     looks, airs = [], []
     for train, own in zip(trains, np.split(kinds, np.cumsum(sizes)[:-1]), strict=True):
-        x = train.capture.samples
-        x = x - complex(image) * x.conj()
         idle = ~_near(train, lead, tail)
-        airs.append(idle_air(x, idle if idle.mean() > 0.02 else ~_near(train, lead, lead)))
-        looks.append(measure(train, x - airs[-1].dc, own, pulse_widths.astype(float), lead, tail))
-    return _Measured(trains, book, looks, airs, pulse_widths, lead, tail, image)
+        idle = idle if idle.mean() > LEAST_IDLE else ~_near(train, lead, lead)
+        airs.append(idle_air(FrontEnd(image=image).undo(train.capture.samples), idle))
+        front_end = FrontEnd(*rails, image, airs[-1].dc)
+        looks.append(PulseFit(train, front_end, own, pulse_widths.astype(float), lead, tail).run())
+    trains = [replace(train, runs=look.runs) for train, look in zip(trains, looks, strict=True)]
+    return _Measured(trains, fit_codebook(trains), looks, airs, pulse_widths, lead, tail, image)
+
+
+def _image(trains: list[Train]) -> complex:
+    """The receiver's I/Q imbalance, which shows where the carrier turns within its pulses."""
+    on = np.concatenate([train.capture.samples[_near(train, 0, 0)][: 32 * IMAGE_BLOCK] for train in trains])
+    blocks = torch.from_numpy(on[: len(on) // IMAGE_BLOCK * IMAGE_BLOCK]).view(-1, IMAGE_BLOCK)
+    image = steady_image(blocks) if len(blocks) > 2 else None
+    return 0j if image is None else complex(image)
 
 
 def _near(train: Train, before: float, after: float) -> np.ndarray:
@@ -180,6 +186,7 @@ def _codec(found: _Measured, counts: np.ndarray, setup: Setup) -> PulsesCodec:
         real(book.stretch),
         real(book.jitter),
         real([look.level_jitter for look in looks]),
+        real([look.frequency_jitter for look in looks]),
         real([look.phase_step for look in looks]),
         real(usual),
         max(train.smoothing for train in found.trains),
@@ -231,13 +238,13 @@ def _with_bursts(found: _Measured, receiver: Receiver, setup: Setup) -> Found:
     overhang = float((-schedule.lead - schedule.tail - schedule.gap + schedule.gap_jitter).max().clamp(min=0))
 
     frequency, gain = codec.looks.T
-    own = Channel.ideal(len(gain), frequency=frequency, rx_image=found.image.expand(len(gain)))
+    own = Channel.ideal(len(gain), frequency=frequency, rx_image=torch.full((len(gain),), found.image))
     settings = {"elapsed": torch.zeros(len(gain))}
     pool = pool_of(
         Pool(own, {"frequency": typical_gap(frequency)}, settings),
         None,
         gain.numpy(),
-        idle_powers,
+        [_noise_levels(*pair, found.lead, receiver) for pair in zip(found.trains, found.looks, strict=True)],
         captures,
         setup.generator,
     )
@@ -266,11 +273,23 @@ def _may_be_symbols(found: _Measured, endless: bool) -> bool:
 
 def _busy_air(train: Train, look: Look, air: IdleAir) -> IdleAir:
     """The noise within pulses. Where they are too short to show it, it is that of idle air."""
-    edge = np.median(train.widths) / 8
-    inside = _near(train, -edge, -edge)
-    if np.median(train.widths) < 24:
+    if np.median(train.widths) < SHOWS_NOISE:
         return air
-    return idle_air(look.residual, inside, with_lines=False)
+    edge = np.median(train.widths) * (1 - BODY) / 2
+    found = idle_air(look.residual, _near(train, -edge, -edge), steady=False)
+    return found._replace(colour=found.colour * look.busy_noise / (found.power + 1e-300))
+
+
+def _noise_levels(train: Train, look: Look, lead: int, receiver: Receiver) -> np.ndarray:
+    """The power between the pulses, in the windows that have any. A gain control makes it differ."""
+    near = _near(train, lead, lead)
+    tails = abs(train.capture.samples - look.dc - look.residual) ** 2 > TAIL_POWER * np.median(
+        abs(look.residual[~near]) ** 2
+    )
+    off = ~(near | (tails & (tails[~near].mean() < 0.8))).reshape(train.capture.iq.shape)
+    return noise_levels(
+        look.residual.reshape(off.shape) + look.dc, off & ~off.all(1, keepdims=True), receiver
+    )
 
 
 def _heard(found: _Measured) -> tuple[list[Heard], list[np.ndarray], bool]:

@@ -5,14 +5,22 @@ their edges, ringing, droop and chirp, and lose their noise.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 from scipy.ndimage import convolve1d, uniform_filter1d
 
 from reformer.codecs.pulses.trains import Train
 
 OVERSAMPLING = 4  # points of a shape in each sample
-ROUNDS = 4
+ROUNDS = 8
+MOST_MOVE = 0.75  # samples, of an edge in one round
+MOVABLE = 12  # samples: a shorter pulse keeps the edges that it was found with
+BODY = 0.7  # of a pulse, that is clear of its edges
+UNCLIPPED = 0.95  # of the values: with more, the fit has the right level
+DRIVE_SAMPLES = 1 << 14
+TINY = 1e-200
 LAGS = (1, 4, 16, 64)  # samples, over which the carrier's advance is measured ever more finely
 STEADY_CARRIER = 0.5  # the coherence at a lag, below which the carrier has moved too far to be read there
 FEW = 4  # pulses of a width: the mean of fewer would hold their noise, so they take the commonest one's shape
@@ -23,17 +31,50 @@ COHERENT = 0.6  # of the phase steps from pulse to pulse: below this, each pulse
 ANY_PHASE = 10.0  # radians
 
 
+class FrontEnd(NamedTuple):
+    """The receiver records clip(w + image conj(w) + dc) of the signal and noise w."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    image: complex = 0j
+    dc: complex = 0j
+
+    def undo(self, x: np.ndarray) -> np.ndarray:
+        return (x - self.dc - self.image * np.conj(x - self.dc)) / (1 - abs(self.image) ** 2)
+
+    def errors(self, x: np.ndarray, w: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What the model `w` leaves of `x`, and the mask (n, 2) of the I and Q that were not clipped.
+
+        A clipped value's error is the mean of Gaussian noise that reaches the rail: s pdf(z) / (1 - cdf(z)),
+        for a rail z deviations s beyond the model.
+        """
+        seen = x.astype(complex).view(float).reshape(-1, 2)
+        model = (w + self.image * w.conj() + self.dc).view(float).reshape(-1, 2)
+        side, errors = (seen >= self.high) * 1 - (seen <= self.low), seen - model
+        clipped = np.nonzero(side)
+        spread = deviation[clipped[0]]
+        z = side[clipped] * (seen[clipped].clip(self.low, self.high) - model[clipped]) / spread
+        errors[clipped] = (
+            side[clipped] * spread * np.sqrt(2 / np.pi) / special.erfcx(z.clip(-20) / np.sqrt(2))
+        )
+        return errors.view(complex)[:, 0], side == 0
+
+
 @dataclass(frozen=True)
 class Look:
     """What one capture's pulses look like. Shapes are at a power of 1 while on."""
 
+    runs: np.ndarray  # the pulses' edges, as the shapes place them
     shapes: list[np.ndarray]  # for each class of width, from `lead` before the rise to `tail` after the fall
     frequencies: np.ndarray  # of each burst
     levels: np.ndarray  # of each burst
     pulses: np.ndarray  # in each burst
     level_jitter: float  # from pulse to pulse, as a share
+    frequency_jitter: float  # the same in cycles a sample
     phase_step: float  # the deviation in radians from one pulse to the next
     residual: np.ndarray  # what these leave of the capture's samples
+    dc: complex
+    busy_noise: float  # its power within the pulses
     explained: float  # the share of the pulses' power that a shape predicts without having seen them
     plain: float  # the share that one steady tone explains
     flips: bool  # the phase turns over at every gap, so these are the symbols of BPSK
@@ -44,74 +85,187 @@ def shape_size(width: float, lead: int, tail: int) -> int:
     return int((lead + width + tail) * OVERSAMPLING) + 2
 
 
-def measure(train: Train, x: np.ndarray, kinds: np.ndarray, widths: np.ndarray, lead: int, tail: int) -> Look:
-    """kinds: (P,) each pulse's class. widths: those of the classes. x: the capture's samples, less DC."""
-    rise, width, count = train.runs[:, 0], train.widths, len(kinds)
-    burst = np.repeat(np.arange(len(train.bursts)), np.diff(train.firsts))  # type: ignore[arg-type]
-    # Each sample belongs to one pulse, as in the decoder. Where pulses are close, they share the gap.
-    opens = np.ceil(rise - lead).astype(int).clip(0, len(x))
-    sizes = (np.minimum(np.r_[opens[1:], len(x)], np.ceil(rise + width + tail).astype(int)) - opens).clip(0)
-    pulse = np.repeat(np.arange(count), sizes)
-    places = opens[pulse] + np.arange(len(pulse)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    t = places - rise[pulse]
-    on = (t >= -0.5) & (t <= width[pulse] + 0.5)
-    frequencies = _carriers(x[places] * on, pulse, burst)
-    carrier = np.exp(2j * np.pi * frequencies[burst[pulse]] * t)
-    y = x[places] * carrier.conj()
+class PulseFit:
+    """Least squares for the shapes and for each pulse's gain, carrier and edges, in turn.
 
-    edges = np.cumsum([0] + [shape_size(each, lead, tail) for each in widths])
-    warped = t + (widths[kinds] - width)[pulse] * (t / width[pulse]).clip(0, 1)
-    points = edges[kinds[pulse]] + ((warped + lead) * OVERSAMPLING).round().astype(int).clip(0)
-    points = np.minimum(points, edges[kinds[pulse] + 1] - 1)
-    energy = np.bincount(pulse, abs(y) ** 2 * on, count) + 1e-300
-    gains = _sums(pulse, y * on, count) / np.bincount(pulse, on, count).clip(1)
-    plain = float(np.median(abs(gains) ** 2 * np.bincount(pulse, on, count) / energy))
-    if plain < STEADY_CARRIER:  # a chirp's mean says nothing of its phase, so one pulse of each class leads
-        gains = (
-            np.isin(np.arange(count), np.unique(kinds, return_index=True)[1]) * np.sqrt(energy / width) + 0j
+    kinds: (P,) each pulse's class. widths: those of the classes.
+    """
+
+    def __init__(
+        self, train: Train, front_end: FrontEnd, kinds: np.ndarray, widths: np.ndarray, lead: int, tail: int
+    ) -> None:
+        self.train, self.front_end, self.kinds, self.widths, self.lead = train, front_end, kinds, widths, lead
+        self.runs, self.count, x = train.runs.copy(), len(kinds), train.capture.samples
+        self.burst = np.repeat(np.arange(len(train.bursts)), np.diff(train.firsts))  # type: ignore[arg-type]
+        self.members = np.bincount(kinds, minlength=len(widths))
+        self.edges = np.cumsum([0] + [shape_size(each, lead, tail) for each in widths])
+
+        # Each sample belongs to one pulse, as in the decoder.
+        opens = np.ceil(self.runs[:, 0] - lead).astype(int).clip(0, len(x))
+        sizes = (
+            np.minimum(np.r_[opens[1:], len(x)], np.ceil(self.runs[:, 1] + tail).astype(int)) - opens
+        ).clip(0)
+        self.pulse = pulse = np.repeat(np.arange(self.count), sizes)
+        self.places = opens[pulse] + np.arange(len(pulse)) - np.repeat(sizes.cumsum() - sizes, sizes)
+        self.x, self.t = x[self.places], self.places - self.runs[pulse, 0]
+        width = train.widths[pulse]
+        self.on = (self.t >= -0.5) & (self.t <= width + 0.5)
+        self.body = abs(self.t / width - 0.5) < BODY / 2
+        self.middle = self.t - width / 2
+
+        self.w = front_end.undo(self.x.astype(complex))
+        self.carriers = _carriers(self.w * self.on, pulse, self.burst)
+        self.offsets, self.noise, self.busy_noise = np.zeros(self.count), 0.0, 0.0
+        self._place()
+        self.energy = self._each(abs(self.w) ** 2 * self.on) + TINY
+        tones = self._each(self.w * self.carrier.conj() * self.on) / self._each(self.on).clip(1)
+        self.plain = float(np.median(abs(tones) ** 2 * self._each(self.on) / self.energy))
+        self.gains = tones
+        if (
+            self.plain < STEADY_CARRIER
+        ):  # a chirp's mean says nothing of its phase, so a pulse of each class leads
+            self.gains = np.isin(np.arange(self.count), np.unique(kinds, return_index=True)[1]) + 0j
+
+    def _each(self, values: np.ndarray) -> np.ndarray:
+        """(P,): the sum over each pulse's samples."""
+        return (
+            _sums(self.pulse, values, self.count)
+            if np.iscomplexobj(values)
+            else np.bincount(self.pulse, values, self.count)
         )
-    members, noise = np.bincount(kinds, minlength=len(widths)), 0.0
-    for _ in range(ROUNDS):
+
+    def _place(self) -> None:
+        """Each sample's point of the shapes, and its carrier."""
+        pulse, width = self.pulse, self.runs[:, 1] - self.runs[:, 0]
+        t = self.places - self.runs[pulse, 0]
+        self.through = (t / width[pulse]).clip(0, 1)
+        warped = t + (self.widths[self.kinds] - width)[pulse] * self.through
+        points = self.edges[self.kinds][pulse] + ((warped + self.lead) * OVERSAMPLING).round().astype(
+            int
+        ).clip(0)
+        self.points = np.minimum(points, self.edges[self.kinds + 1][pulse] - 1)
+        cycles = self.carriers[self.burst][pulse] * self.t + self.offsets[pulse] * self.middle
+        self.carrier = np.exp(2j * np.pi * cycles)
+
+    def run(self) -> Look:
+        for index in range(ROUNDS):
+            y = self.w * self.carrier.conj()
+            self._fit_shapes(y)
+            if index and not self.train.chip:
+                self._move(y - self.gains[self.pulse] * self.shape[self.points])
+                y = self.w * self.carrier.conj()
+            expected = self.shape[self.points]
+            self.gains = self._each(y * expected.conj() * self.on) / (
+                self._each(abs(expected) ** 2 * self.on) + TINY
+            )
+            self._unclip(self.gains[self.pulse] * expected * self.carrier)
+        return self._look()
+
+    def _drive(self) -> float:
+        """The factor on the pulses' bodies that gives them, clipped, their real power.
+
+        Beyond the rails their level is only inferred, and a real amplifier flattens before it clips.
+        """
+        low, high = self.front_end.low, self.front_end.high
+        if self.free[self.body].mean() > UNCLIPPED or not self.body.any():
+            return 1.0
+        model = (self.w - self.errors)[self.body][:DRIVE_SAMPLES]
+        noise = np.random.default_rng(0).normal(0, np.sqrt(self.busy_noise / 2), 2 * len(model))
+        factors, real = np.geomspace(0.6, 1.6, 11), self.x[self.body][:DRIVE_SAMPLES].view(np.float32)
+        powers = [np.mean((factor * model.view(float) + noise).clip(low, high) ** 2) for factor in factors]
+        return float(np.interp(np.mean(real.clip(low, high) ** 2), powers, factors))
+
+    def _fit_shapes(self, y: np.ndarray) -> None:
+        gains, size = self.gains[self.pulse], self.edges[-1]
         sums, weights = (
-            _sums(points, y * gains.conj()[pulse], edges[-1]),
-            np.bincount(points, abs(gains[pulse]) ** 2, edges[-1]),
+            _sums(self.points, y * gains.conj(), size),
+            np.bincount(self.points, abs(gains) ** 2, size),
         )
-        pieces = zip(np.split(sums, edges[1:-1]), np.split(weights, edges[1:-1]), members, strict=True)
-        shapes = _completed([_mean_shape(*piece, noise) for piece in pieces], members, widths, lead)
-        expected = np.concatenate(shapes)[points]
-        gains = _sums(pulse, y * expected.conj() * on, count) / (
-            np.bincount(pulse, abs(expected) ** 2 * on, count) + 1e-300
+        pieces = zip(
+            np.split(sums, self.edges[1:-1]), np.split(weights, self.edges[1:-1]), self.members, strict=True
         )
-        errors = abs(y - gains[pulse] * expected) ** 2
-        noise = float(errors.mean())
+        self.shapes = _completed(
+            [_mean_shape(*piece, self.noise) for piece in pieces], self.members, self.widths, self.lead
+        )
+        self.shape = np.concatenate(self.shapes)
+        expected = self.shape[self.points] * self.on
+        self.gains = self._each(y * expected.conj()) / (self._each(abs(expected) ** 2) + TINY)
 
-    residual = x.copy()
-    residual[places] -= gains[pulse] * expected * carrier
-    seen = np.where(members >= FEW, members, members.max())[kinds]  # a pulse flatters a mean that it is in
-    left = np.bincount(pulse, errors * on, count) / energy * (seen / (seen - 1).clip(0.01)) ** 2
-    levels = np.sqrt(np.bincount(burst, abs(gains) ** 2) / np.bincount(burst))
-    level_jitter = float(np.quantile(abs(abs(gains) / (levels[burst] + 1e-300) - 1), 0.68))
-    same = burst[1:] == burst[:-1]
-    spacing = np.diff(train.rises)[same]
-    steps = np.exp(
-        1j * np.angle(gains[1:] * gains[:-1].conj())[same]
-        - 2j * np.pi * frequencies[burst[1:][same]] * spacing
-    )
-    shift, phase_step, flips = _coherence(steps, spacing, float(np.median(width)))
-    shapes = [shape * np.exp(-2j * np.pi * shift * np.arange(len(shape)) / OVERSAMPLING) for shape in shapes]
-    explained = 1 - float(np.median(left[train.clear] if train.clear.any() else left))
-    return Look(
-        shapes,
-        frequencies + shift,
-        levels,
-        np.bincount(burst),
-        level_jitter,
-        phase_step,
-        residual,
-        explained,
-        plain,
-        flips,
-    )
+    def _move(self, errors: np.ndarray) -> None:
+        """A Gauss-Newton step on each pulse's rise, fall and frequency."""
+        gains = self.gains[self.pulse]
+
+        def step(column: np.ndarray) -> np.ndarray:
+            return self._each((column.conj() * errors).real) / (self._each(abs(column) ** 2) + TINY)
+
+        later = -gains * (np.gradient(self.shape) * OVERSAMPLING)[self.points]
+        moves = np.c_[step(later * (1 - self.through)), step(later * self.through)].clip(
+            -MOST_MOVE, MOST_MOVE
+        )
+        self.runs += (moves - np.median(moves, 0)) * (self.train.widths > MOVABLE)[:, None]
+        offsets = step(2j * np.pi * self.middle * gains * self.shape[self.points] * self.on)
+        self.offsets += (offsets * self.train.widths).clip(-0.25, 0.25) / self.train.widths
+        self._place()
+
+    def _unclip(self, model: np.ndarray) -> None:
+        """Expectation: clipped values become what the model says of them."""
+        if not self.noise:  # the first guess at them has errors of its own
+            self.noise = self.busy_noise = float(np.mean(abs(self.w - model) ** 2)) + TINY
+        deviation = np.sqrt(np.where(self.body, self.busy_noise, self.noise) / 2)
+        self.errors, self.free = self.front_end.errors(self.x, model, deviation)
+        self.w = model + self.errors
+        squares = self.errors.view(float).reshape(-1, 2) ** 2
+        self.noise = 2 * float(squares[self.free].sum() / max(self.free.sum(), 1)) + TINY
+        if (seen := self.free & self.body[:, None]).any():
+            self.busy_noise = 2 * float(squares[seen].mean()) + TINY
+
+    def _look(self) -> Look:
+        train, burst, members, sizes = self.train, self.burst, self.members, self._each(self.on).clip(1)
+        residual = self.front_end.undo(train.capture.samples)
+        residual[self.places] = self.errors
+        # A pulse flatters a mean that it is in.
+        seen = np.where(members >= FEW, members, members.max())[self.kinds]
+        left = self._each(abs(self.errors) ** 2 * self.on) / self.energy * (seen / (seen - 1).clip(0.01)) ** 2
+
+        # What noise alone would put into each estimate is no jitter: Cramer and Rao's bounds.
+        pulses = np.bincount(burst)
+        levels = np.sqrt(np.bincount(burst, abs(self.gains) ** 2) / pulses) + TINY
+        drifts = np.bincount(burst, self.offsets) / pulses
+        doubt = self.busy_noise / (2 * sizes * levels[burst] ** 2 * max(self.free[self.on].mean(), 0.01))
+        level_jitter = _beyond(abs(self.gains) / levels[burst] - 1, doubt)
+        frequency_jitter = _beyond(self.offsets - drifts[burst], 3 * doubt / (np.pi * sizes) ** 2)
+
+        same, rises = burst[1:] == burst[:-1], train.rises
+        spacing, frequencies = np.diff(rises)[same], self.carriers + drifts
+        starts = np.angle(self.gains) - np.pi * self.offsets * train.widths
+        steps = np.exp(1j * np.diff(starts)[same] - 2j * np.pi * frequencies[burst[1:][same]] * spacing)
+        shift, phase_step, flips = _coherence(steps, spacing, float(np.median(train.widths)))
+        drive, rail = self._drive(), self.front_end.high / np.median(levels)
+        shapes = [
+            shape * np.interp(abs(shape), [0.8 * rail, rail], [1 / drive, 1]) if drive != 1 else shape
+            for shape in self.shapes
+        ]
+        return Look(
+            self.runs,
+            [shape * np.exp(-2j * np.pi * shift * np.arange(len(shape)) / OVERSAMPLING) for shape in shapes],
+            frequencies + shift,
+            levels * drive,
+            pulses,
+            level_jitter,
+            frequency_jitter,
+            phase_step,
+            residual,
+            self.front_end.dc,
+            self.busy_noise,
+            1 - float(np.median(left[train.clear] if train.clear.any() else left)),
+            self.plain,
+            flips,
+        )
+
+
+def _beyond(values: np.ndarray, variances: np.ndarray) -> float:
+    """The deviation of `values` about 0, less that of their errors. The largest are misreadings."""
+    return float(np.sqrt(max(np.quantile(abs(values), 0.68) ** 2 - np.median(variances), 0)))
 
 
 def _sums(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:

@@ -21,6 +21,8 @@ LIKE_WIDTH, LIKE_SHARE = 0.2, 0.8  # a weak burst is someone else's unless most 
 READABLE = 0.09  # the error of short chips, over their amplitude, up to which they are read without mistakes
 MESSAGE_PULSES = 8  # a burst with fewer is a sync pulse, or a stray
 PAUSE_STEP = 1.5  # between the gaps that are tried as the shortest pause
+RECOVERY = 0.4  # of a pulse's width, that an overdriven receiver may add to it
+CROWD_WIDTH, CROWD_SHARE = 0.02, 0.15  # a width is common if that share of the pulses is this near
 SAME_DURATION = 0.015
 
 
@@ -70,7 +72,35 @@ def find_train(capture: Capture, ceiling: float) -> Train | None:
     margin = CHIP_REACH // 2 if short else int(min(reach / 2, 4 * found.smoothing + 4))
     spans = [slice(max(start - margin, 0), stop + margin) for start, stop in active.tolist()]
     train = _as_chips(capture, found, spans) if short else _as_runs(capture, found, spans, strong)
-    return train if len(train.runs) > 1 else None
+    if len(train.runs) < 2:
+        return None
+    return train if short or found.high < ceiling / 2 else _without_recovery(train)
+
+
+def _without_recovery(train: Train) -> Train:
+    """A receiver that is driven far past its rails stays on them a while, which looks like more of the pulse.
+
+    So scraps that follow a pulse are dropped, and an odd width becomes the common one just below it.
+    """
+    usual = np.quantile(train.widths, 0.75)
+    scrap = (train.widths < RECOVERY * usual) & (np.r_[np.inf, train.gaps] < RECOVERY * usual / 4)
+    runs = train.runs[~scrap]
+    widths = runs[:, 1] - runs[:, 0]
+    ordered = np.sort(widths)
+    alike = np.searchsorted(ordered, widths * (1 + CROWD_WIDTH)) - np.searchsorted(
+        ordered, widths / (1 + CROWD_WIDTH)
+    )
+    odd = alike < CROWD_SHARE * len(widths)
+    if not odd.all():
+        common = np.sort(widths[~odd])
+        below = common[(np.searchsorted(common, widths) - 1).clip(0)]
+        middle = common[
+            (np.searchsorted(common, below / (1 + RECOVERY)) + np.searchsorted(common, below)) // 2
+        ]
+        runs[:, 1] = np.where(
+            odd & (widths > below) & (widths < (1 + RECOVERY) * below), runs[:, 0] + middle, runs[:, 1]
+        )
+    return replace(train, runs=runs, clear=train.clear[~scrap])
 
 
 def _as_runs(capture: Capture, found: Keying, spans: list[slice], strong: np.ndarray) -> Train:
