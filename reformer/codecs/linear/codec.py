@@ -8,13 +8,13 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from reformer.channel.state import Channel
 from reformer.codecs.base import Encoded, Setup, Surroundings, Traits
 from reformer.codecs.linear.modem import SHORT_ECHOES, Modem
 from reformer.codecs.linear.receiver import Reception
 from reformer.codecs.linear.refinement import refine, upright
 from reformer.codecs.linear.tail import settle_tail
 from reformer.codecs.symbols.constellation import CONSTELLATION, FIT_SYMBOLS, PULSE
+from reformer.codecs.symbols.grids import is_identified
 from reformer.codecs.symbols.residual import NEGLIGIBLE, locked, oscillator, surroundings
 from reformer.codecs.symbols.times import FIRST_SYMBOL, symbol_starts
 from reformer.dsp.phasors import normalised, phasor, power, rms
@@ -141,13 +141,21 @@ class LinearCodec(Modem):
             channel = replace(channel, multipath=0 * channel.multipath)
         symmetry = self.constellation.order if self.locks else None
         found = surroundings(x, channel, sure, r.residual * r.carrier(), symmetry, self.pulse.period)
-        return replace(found, least_noise=self._least_noise(r.channel[sure], x.shape[1]))
+        return replace(found, least_noise=self._least_noise(r, sure))
 
-    def _least_noise(self, channel: Channel, length: int) -> float:
-        """Codes that noise has run together are right only under it; others, down to their own error."""
-        constellation, period = self.constellation, self.pulse.period
+    def _least_noise(self, r: Reception, sure: Tensor) -> float:
+        """Codes that noise leaves in doubt are right only under it; others, down to their own error."""
+        constellation, period, channel, length = (
+            self.constellation,
+            self.pulse.period,
+            r.channel[sure],
+            r.length,
+        )
         least, variance = 0.9 * float(channel.noise.quantile(0.1)), float(channel.noise.median()) / period
-        if self.locks and constellation.resolved(variance):
+        z = r.z[sure, self.trusted(length)]
+        if self.locks and (
+            constellation.resolved(variance) or is_identified(constellation, z, r.variance[sure])
+        ):
             each = min(len(channel) * length / period, FIT_SYMBOLS) * constellation.order / len(self.weights)
             least = min(least, 4 * period * (variance + constellation.excess_variance) / each)
         return max(least, CLEANEST)

@@ -10,6 +10,8 @@ from reformer.channel.state import Channel
 from reformer.codecs.base import Surroundings
 from reformer.codecs.ofdm.receiver import Reception
 from reformer.codecs.ofdm.slicer import slicer
+from reformer.codecs.symbols.constellation import FIT_SYMBOLS
+from reformer.codecs.symbols.grids import is_identified
 from reformer.codecs.symbols.residual import DEVIATIONS, NOISE_RANGE, is_significant, surroundings
 from reformer.dsp.phasors import phasor, power, wrap
 from reformer.dsp.spectrum import CLEANEST
@@ -96,11 +98,17 @@ def _phase_noise(r: Reception, sure: Tensor) -> float:
 
 
 def _least_noise(r: Reception, channel: Channel, sure: Tensor) -> float:
-    """A constellation that noise has run together may be another, so fakes of it must keep that noise."""
-    resolved = all(
-        slicer(r.modem.constellations[index]).constellation.resolved(
-            float(r.lock.noise[sure & (r.constellation == index)].quantile(0.25))
+    """A constellation that noise leaves in doubt may be another, so fakes of it must keep that noise."""
+
+    def is_known(index: int) -> bool:
+        constellation, own = (
+            slicer(r.modem.constellations[index]).constellation,
+            sure & (r.constellation == index),
         )
-        for index in r.constellation[sure].unique().tolist()
-    )
+        if constellation.resolved(float(r.lock.noise[own].quantile(0.25))):
+            return True
+        z = r.symbols()[r.lock.kept & own[:, None]][:, r.modem.is_data].flatten()[None, : FIT_SYMBOLS // 2]
+        return bool(z.numel()) and is_identified(constellation, z, r.lock.noise[own].median()[None])
+
+    resolved = all(map(is_known, r.constellation[sure].unique().tolist()))
     return CLEANEST if resolved else max(0.9 * float(channel.noise[sure].quantile(0.1)), CLEANEST)

@@ -1,11 +1,17 @@
 """Regular constellations, which need no fitting."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
+from torch import Tensor
 
-from reformer.codecs.symbols.constellation import MAX_CODES, Constellation
+from reformer.codecs.symbols.constellation import FIT_SYMBOLS, MAX_CODES, Constellation
 from reformer.data import modulation
 from reformer.dsp.phasors import power
+
+CLEAR_LEAD = 10  # nats: grids that cannot be told apart lead each other by up to about 3
+NOISE_DOUBTS = (0.1, 0.0, -0.1, -0.2, -0.3, -0.4)  # of the measured noise, which may be a finer grid's points
 
 
 def _regular(points: np.ndarray | None, order: int) -> Constellation:
@@ -39,3 +45,25 @@ GRIDS = (
     _rings((4, 1, 0.5), (12, 2.7, 0.5), (16, 4.75, 0)),
 )
 SQUARES = tuple(grid(f"{size}qam", 4) for size in (4, 16, 64))  # with I and Q each a signal of its own
+
+
+def is_identified(constellation: Constellation, z: Tensor, variance: Tensor) -> bool:
+    """Whether symbols (N, K) of variance (N,) are of this grid, rather than of any finer one.
+
+    Noise may run a grid's points together in each symbol, and thousands of symbols still show where they are.
+    """
+    order, rows = constellation.order, max(1, FIT_SYMBOLS // 2 // z.shape[1])
+    finer = [each for each in GRIDS if each.order == order and len(each.codes) > len(constellation.codes)]
+    if not (constellation.regular and finer):
+        return False
+    excesses = tuple(doubt * float(variance.median()) for doubt in NOISE_DOUBTS)
+
+    def evidence(each: Constellation) -> float:
+        turn = ((constellation.codes**order).sum() / (each.codes**order).sum()).sgn() ** (1 / order)
+        found = replace(each, codes=each.codes * turn).evidence(
+            z[:rows], variance[:rows].clamp(min=-2 * min(excesses)), excesses
+        )
+        return max(float(windows.sum()) for windows in found)
+
+    needed = evidence(constellation) - CLEAR_LEAD
+    return all(evidence(each) < needed for each in finer)
