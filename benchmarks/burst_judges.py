@@ -97,7 +97,7 @@ def burst_lengths(x: np.ndarray, smoothing: int = 16) -> np.ndarray:
 
 
 def mode_s_replies(x: np.ndarray) -> list[bytes]:
-    """At 2 MS/s: the first 56 bits after each Mode S preamble, where nearly all have one chip on and one off."""
+    """At 2 MS/s: the first 56 bits after each Mode S preamble, where nearly all have one chip on."""
     m = np.lib.stride_tricks.sliding_window_view(abs(x), 16 + 112)
     pulses, spaces = m[:, [0, 2, 7, 9]], m[:, [4, 5, 11, 12, 13, 14]]
     shaped = (pulses > m[:, [1, 1, 6, 8]]).all(1) & (pulses[:, 1:] > m[:, [3, 8, 10]]).all(1)

@@ -9,39 +9,35 @@ from torch import Tensor
 from reformer.dsp.idle_air import ENVELOPE_STEP
 from reformer.dsp.phasors import tone
 from reformer.store import Layout
-from reformer_kernels.random import complex_normal, derive, uniform
+from reformer_kernels.random import complex_normal, uniform
 
-_PHASES, _CLICKS = -1, -2  # streams of a fake's key that no sample of its noise uses
+_DELAY, _PHASE, _CLICKS = -1, -2, -3  # streams of a fake's key that no sample of its noise uses
+SPUR_DELAYS = (
+    512  # samples: spurs keep their real phases over this long, so that harmonics add up as they did
+)
+_NONE, _NO_AMPLITUDES, _NO_DC = torch.zeros(1, 0).float(), torch.zeros(1, 0).cfloat(), torch.zeros(1).cfloat()
 
 
 @dataclass(frozen=True)
 class Background:
-    """v[n] = coloured Gaussian noise + sum_s a_s exp(2 pi j (f_s n + u_s)) + dc, at a power of 1.
+    """v[n] = e[n] coloured noise + an interferer + sum_s a_s exp(2 pi j (f_s (n - d) + u)) + dc, of power 1.
 
-    There is a row for each capture, or one for all. The phases u_s are drawn for each fake.
+    There is a row for each capture, or one for all. The delay d and the phase u are drawn for each fake.
     """
 
     colour: Tensor = field(default_factory=lambda: torch.ones(1, 1))  # (R, F) power in each band, FFT order
-    spur_frequencies: Tensor = field(default_factory=lambda: torch.zeros(1, 0))  # (R, S) cycles a sample
-    spur_amplitudes: Tensor = field(default_factory=lambda: torch.zeros(1, 0))  # (R, S)
-    dc: Tensor = field(default_factory=lambda: torch.zeros(1, dtype=torch.complex64))  # (R,)
-    envelope: Tensor = field(
-        default_factory=lambda: torch.ones(1, 1)
-    )  # (R, E) the power of clicks, in a loop
-    # (R, F) or none: as `colour`, for an interferer of steady magnitude, such as an FM station
-    wanderer: Tensor = field(default_factory=lambda: torch.zeros(1, 0))
+    spur_frequencies: Tensor = _NONE  # (R, S) cycles a sample
+    spur_amplitudes: Tensor = _NO_AMPLITUDES  # (R, S)
+    dc: Tensor = _NO_DC  # (R,)
+    envelope: Tensor = _NONE  # (R, E) or none: e^2 for impulsive noise, played in a loop
+    wanderer: Tensor = _NONE  # (R, F) or none: as `colour`, for an interferer of steady magnitude
 
     def __post_init__(self) -> None:
-        tables = self.colour, self.spur_frequencies, self.spur_amplitudes, self.envelope, self.wanderer
-        fits = all(t.dtype == torch.float32 and t.ndim == 2 and t.shape[:1] == self.dc.shape for t in tables)
-        fits = fits and self.dc.dtype == torch.complex64 and tables[1].shape == tables[2].shape
-        if not (
-            fits
-            and (self.colour >= 0).all()
-            and self.envelope.min() >= 0
-            and (self.wanderer >= 0).all()
-            and self.colour.any()
-        ):
+        powers, spurs = (self.colour, self.envelope, self.wanderer), self.spur_frequencies
+        fits = all(t.dtype == torch.float32 and t.shape[:-1] == self.dc.shape for t in (*powers, spurs))
+        fits = fits and self.dc.ndim == 1 and spurs.shape == self.spur_amplitudes.shape
+        fits = fits and self.dc.dtype == self.spur_amplitudes.dtype == torch.complex64
+        if not (fits and all((each >= 0).all() for each in powers) and self.colour.any()):
             raise ValueError("a receiver's background has the wrong shape")
 
     @property
@@ -50,29 +46,28 @@ class Background:
 
     def draw(self, keys: Tensor, length: int, rows: Tensor | None = None) -> Tensor:
         """(N, length) for keys (N,). Any whole numbers (N,) pick the `rows`; by default the first is used."""
-        noise, device = complex_normal(keys, length), keys.device
+        white, device = complex_normal(keys, length), keys.device
         if self.is_white:
-            return noise
+            return white
         rows = keys.new_zeros(1) if rows is None else rows % len(self.dc)
-        white, noise = noise, _coloured(noise, self.colour.to(device)[rows])
-        if (steps := self.envelope.shape[1]) > 1:
-            first = (uniform(keys, _CLICKS) * steps * ENVELOPE_STEP).long()
-            places = (first[:, None] + torch.arange(length, device=device)) // ENVELOPE_STEP % steps
-            noise = noise * self.envelope.to(device).sqrt().take(places + steps * rows[:, None])
+        noise = _coloured(white, self.colour.to(device)[rows])
+        if steps := self.envelope.shape[1]:
+            first = (uniform(keys, _CLICKS) * steps).long()
+            places = (first[:, None] + torch.arange(-(-length // ENVELOPE_STEP), device=device)) % steps
+            gains = self.envelope.to(device).sqrt().take(places + steps * rows[:, None])
+            noise *= gains.repeat_interleave(ENVELOPE_STEP, 1)[:, :length]
         if self.wanderer.shape[1]:  # a limiter leaves narrow noise its spectrum, near enough
             band = self.wanderer.to(device)[rows]
-            noise = (
-                noise
-                + _coloured(white.conj() * white.roll(1, 1).sgn(), band).sgn()
-                * band.mean(1, keepdim=True).sqrt()
+            noise += _coloured(white.roll(length // 2, 1), band).sgn() * band.mean(1, keepdim=True).sqrt()
+        if self.spur_frequencies.shape[1]:
+            rows, u = (
+                rows.expand(len(keys)),
+                uniform(keys[:, None], torch.tensor([_DELAY, _PHASE], device=device)),
             )
-        if count := self.spur_frequencies.shape[1]:
-            rows = rows.expand(len(keys))
-            phases = uniform(derive(keys, _PHASES)[:, None], torch.arange(count, device=device))
-            amplitudes, frequencies = (
-                t.to(device)[rows] for t in (self.spur_amplitudes, self.spur_frequencies)
-            )
-            noise = noise + tones(amplitudes, phases, frequencies, length) + self.dc.to(device)[rows, None]
+            frequencies = self.spur_frequencies.to(device)[rows]
+            phases = u[:, 1:] - frequencies * u[:, :1] * SPUR_DELAYS
+            noise += tones(self.spur_amplitudes.to(device)[rows], phases, frequencies, length)
+            noise += self.dc.to(device)[rows, None]
         return noise
 
 

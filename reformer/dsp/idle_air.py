@@ -21,13 +21,14 @@ DEVIATIONS = 4
 ENVELOPE_STEP, ENVELOPE_SAMPLES = 4, 1 << 13
 CLICK_SAMPLES, CLICK_RISE = 16, 2.2  # white noise has so much power over so many samples once in 5,000
 HUMP_RISE, HUMP_SHARE, WIDEST_HUMP = 2, 0.02, 0.15  # over the floor; of the power; of the band
+LEAST_CRACKLE = 0.02  # the variance of an envelope that is worth having
 CLICKING = 0.005  # of the time
 
 
 class IdleAir(NamedTuple):
     colour: np.ndarray  # (BANDS,) in FFT order; its mean is the noise's power
     frequencies: np.ndarray  # (S,) cycles a sample
-    amplitudes: np.ndarray  # (S,)
+    amplitudes: np.ndarray  # (S,) complex, at one moment
     dc: complex
     envelope: np.ndarray = np.ones(1)  # the noise's power in steps of ENVELOPE_STEP, with mean 1
     wanderer: np.ndarray = np.zeros(BANDS)  # as `colour`, for a steady carrier whose frequency wanders
@@ -35,7 +36,7 @@ class IdleAir(NamedTuple):
     @property
     def power(self) -> float:
         return float(
-            self.colour.mean() + self.wanderer.mean() + np.sum(self.amplitudes**2) + abs(self.dc) ** 2
+            self.colour.mean() + self.wanderer.mean() + np.sum(abs(self.amplitudes) ** 2) + abs(self.dc) ** 2
         )
 
 
@@ -61,14 +62,14 @@ def idle_air(x: np.ndarray, idle: np.ndarray, steady: bool = True) -> IdleAir:
     apart = wanderer[(frequencies * len(density)).round().astype(int)] == 0
     frequencies, lines = frequencies[apart], lines[apart]
     colour = _smoothed((density - wanderer - lines.sum(0)).clip(0), frames.size)
-    air = IdleAir(
-        colour, frequencies, np.sqrt(lines.mean(1)), dc, _clicks(frames, density), _in_bands(wanderer)
-    )
+    waves = np.exp(2j * np.pi * np.arange(size)[:, None] * frequencies)
+    amplitudes = np.sqrt(lines.mean(1)) * np.exp(1j * np.angle(frames[count // 2] @ waves.conj()))
+    air = IdleAir(colour, frequencies, amplitudes, dc, _clicks(frames, density), _in_bands(wanderer))
     return air._replace(envelope=_with_crackle(air, frames))
 
 
 def _spurs(each: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """From the spectra of frames of `size`: the steady lines' frequencies (S,), and their own spectra (S, bins)."""
+    """From the spectra of frames of `size`: the steady lines' frequencies (S,) and spectra (S, bins)."""
     density, reach = each.mean(0), SPUR_BINS * each.shape[1] // size
     floor = median_filter(density, 12 * reach + 1, mode="wrap")
     tops = (density > np.roll(density, 1)) & (density >= np.roll(density, -1))
@@ -85,7 +86,7 @@ def _spurs(each: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _wanderer(frames: np.ndarray, density: np.ndarray, lines: np.ndarray) -> np.ndarray:
-    """The highest hump of `density`, if its magnitude is steady and the `lines` are not all of it; else zeros."""
+    """The highest hump of `density`, if it has a steady magnitude and more than `lines`; else zeros."""
     smooth, floor = uniform_filter1d(density, 9, mode="wrap"), np.median(density)
     shift = len(density) // 2 - int(smooth.argmax())
     humps = label(np.roll(smooth, shift) > HUMP_RISE * floor)[0]
@@ -109,22 +110,18 @@ def _filtered_power(frames: np.ndarray, gains: np.ndarray) -> np.ndarray:
 def _with_crackle(air: IdleAir, frames: np.ndarray) -> np.ndarray:
     """The envelope e, with enough scatter from step to step for the frames' fourth moment.
 
-    For noise of power n and lines of powers a with sum s, E|x|^4 = 2 n^2 E[e^2] + 4 n s + 2 s^2 - sum a^2.
+    For noise of power n beside lines s, E|x|^4 = 2 n^2 E[e^2] + 4 n E|s|^2 + E|s|^4.
     """
-    power = abs(frames) ** 2 + 1e-150
-    lines = np.r_[air.amplitudes**2, air.wanderer.mean()]
-    noise, steady = air.colour.mean(), lines.sum()
-    fourth = np.mean(np.mean(power**2, 1) / power.mean(1) ** 2) * (noise + steady) ** 2
-    lacking = (fourth - 4 * noise * steady - 2 * steady**2 + lines @ lines) / (
-        2 * noise**2 * np.mean(air.envelope**2) + 1e-300
-    )
-    if lacking < 1 + DEVIATIONS * 3 / np.sqrt(frames.size) + 0.02:
+    power, noise, wanderer = abs(frames) ** 2 + 1e-150, air.colour.mean(), air.wanderer.mean()
+    spurs = abs(np.exp(2j * np.pi * np.arange(-512, 512)[:, None] * air.frequencies) @ air.amplitudes) ** 2
+    lines = spurs.mean() + wanderer
+    steady = np.mean(spurs**2) + 4 * spurs.mean() * wanderer + wanderer**2
+    fourth = np.mean(np.mean(power**2, 1) / power.mean(1) ** 2) * (noise + lines) ** 2
+    lacking = (fourth - 4 * noise * lines - steady) / (2 * noise**2 * np.mean(air.envelope**2) + 1e-300) - 1
+    if lacking < LEAST_CRACKLE + 3 * DEVIATIONS / np.sqrt(frames.size):
         return air.envelope
-    shape, steps = (
-        1 / (min(lacking, 4) - 1),
-        max(len(air.envelope), ENVELOPE_SAMPLES // ENVELOPE_STEP * (len(air.envelope) == 1)),
-    )
-    envelope = air.envelope * np.random.default_rng(0).gamma(shape, size=steps)
+    steps = len(air.envelope) if len(air.envelope) > 1 else ENVELOPE_SAMPLES // ENVELOPE_STEP
+    envelope = air.envelope * np.random.default_rng(0).gamma(1 / min(lacking, 3), size=steps)
     return envelope / envelope.mean()
 
 

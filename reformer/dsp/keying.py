@@ -15,6 +15,7 @@ HYSTERESIS = 0.15  # of the swing, either side of its middle
 BURST_SMOOTHINGS = (16, 64, 256)
 SHORTEST_BURST = 96  # samples: anything shorter is a pulse, or a peak of the modulation
 BURST_CONTRAST = 4  # on over off, in power
+WEAK_BURST = 5  # times the floor: over 16 samples, noise has as much once in 10^14
 TIDY_SHARE = 0.9  # of the runs, that must be as long as bursts and gaps are
 MOST_WAVER = 0.5  # the deviation of a burst's log power from eighth to eighth: speech and fading have more
 DEEPEST = 1e-6  # of the strongest power: lower gaps are all alike
@@ -90,20 +91,29 @@ def find_bursts(x: np.ndarray) -> np.ndarray:
         low, high = _floor_and_top(level)
         if high - low < np.log(BURST_CONTRAST):
             break
-        runs = np.ceil(sliced(level, low, high, smoothing / 2)).astype(int)
-        long = runs[:, 1] - runs[:, 0] >= SHORTEST_BURST
-        gaps = runs[1:, 0] - runs[:-1, 1]
-        # Short runs far from any burst are other people's clicks. Beside one, they show ragged edges.
-        ragged = (gaps < 2 * smoothing) & ~(long[1:] & long[:-1])
-        if long.any() and ragged.sum() <= (1 - TIDY_SHARE) * long.sum():
-            runs = np.array([_sharpened(power, *run, smoothing) for run in runs[long]])
-            waver = [
-                np.log([part.mean() + 1e-300 for part in np.array_split(power[a:b], 8)]).std()
-                for a, b in runs
-            ]
-            if np.median(waver) < MOST_WAVER:
-                return runs
+        # Weak bursts beside strong ones lie near the middle, and need a threshold nearer the floor.
+        tops = {high, min(high, low + 2 * np.log(WEAK_BURST))}
+        runs = max(
+            (_tidy_bursts(power, level, low, top, smoothing) for top in sorted(tops, reverse=True)), key=len
+        )
+        if len(runs):
+            return runs
     return np.zeros((0, 2), int)
+
+
+def _tidy_bursts(power: np.ndarray, level: np.ndarray, low: float, high: float, smoothing: int) -> np.ndarray:
+    """Those that the smoothed log power `level` shows, unless their edges are ragged or their power wavers."""
+    runs = np.ceil(sliced(level, low, high, smoothing / 2)).astype(int)
+    long = runs[:, 1] - runs[:, 0] >= SHORTEST_BURST
+    # Short runs far from any burst are other people's clicks. Beside one, they show ragged edges.
+    ragged = (runs[1:, 0] - runs[:-1, 1] < 2 * smoothing) & ~(long[1:] & long[:-1])
+    if not long.any() or ragged.sum() > (1 - TIDY_SHARE) * long.sum():
+        return runs[:0]
+    runs = np.array([_sharpened(power, start, stop, smoothing) for start, stop in runs[long].tolist()])
+    eighths = [
+        [part.mean() + 1e-300 for part in np.array_split(power[start:stop], 8)] for start, stop in runs
+    ]
+    return runs if np.median(np.log(eighths).std(1)) < MOST_WAVER else runs[:0]
 
 
 def _floor_and_top(level: np.ndarray) -> tuple[float, float]:

@@ -8,6 +8,7 @@ import torch
 from reformer.codecs.bursts.fields import fields_of
 from reformer.codecs.bursts.messages import OPEN, Messages, as_choice
 from reformer.codecs.bursts.recurring import shared
+from reformer.codecs.bursts.schedule import Schedule
 
 VARIANT = (
     0.25  # of its tokens: a burst that differs less from a repeated one is that message, ended or misread
@@ -39,21 +40,21 @@ class Writer:
 
 
 def keyed_content(
-    bursts: list[np.ndarray], transmissions: np.ndarray, endless: bool, forget: bool, rng: np.random.Generator
+    bursts: list[np.ndarray], schedule: Schedule, endless: bool, forget: bool, rng: np.random.Generator
 ) -> tuple[Writer, list[np.ndarray], np.ndarray]:
     """Patterns for bursts whose symbols are pairs of tokens, and the burst that each one repeats.
 
     Messages of one length are recombined field by field. If they are pieces of an `endless` train, or mostly
     of different lengths, they keep what recurs and get random symbols elsewhere.
     """
-    writer, originals = Writer(), _originals(bursts, transmissions)
+    writer, originals = Writer(), _originals(bursts, schedule.transmission.numpy())
     families: dict[int, dict[bytes, np.ndarray]] = defaultdict(dict)
     for index in np.unique(originals):
         families[len(bursts[index])][bursts[index].tobytes()] = bursts[index]
     lone = [size for size, family in families.items() if len(family) == 1]
     tokens = sum(size * len(family) for size, family in families.items())
     if forget or endless or (len(lone) >= 3 and 2 * sum(lone) > tokens):
-        return writer, _with_random_symbols(bursts, originals, forget, writer, rng), originals
+        return writer, _with_random_symbols(bursts, schedule.capture.numpy(), forget, writer, rng), originals
 
     patterns = {
         size: _recombined(np.array(list(each.values())), writer, rng) for size, each in families.items()
@@ -102,7 +103,7 @@ def _recombined(family: np.ndarray, writer: Writer, rng: np.random.Generator) ->
 
 
 def _with_random_symbols(
-    bursts: list[np.ndarray], originals: np.ndarray, forget: bool, writer: Writer, rng: np.random.Generator
+    bursts: list[np.ndarray], captures: np.ndarray, forget: bool, writer: Writer, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """To `forget`, every data symbol is drawn, and all as often. Rarer pairs, as of a sync, are timing."""
     symbols = np.concatenate([tokens[: len(tokens) // 2 * 2].reshape(-1, 2) for tokens in bursts])
@@ -118,9 +119,7 @@ def _with_random_symbols(
         alphabet = symbols[rng.permutation(len(symbols))[:MOST_CHOICES]]
         names, numbers = np.unique(np.concatenate([_pairs(tokens) for tokens in bursts]), return_inverse=True)
         numbered = np.split(numbers, np.cumsum([(len(tokens) + 1) // 2 for tokens in bursts])[:-1])
-        drawn = [
-            ~mask for mask in shared(numbered, _distinct(bursts, originals), np.arange(len(names))[None])
-        ]
+        drawn = [~mask for mask in shared(numbered, captures, np.arange(len(names))[None])]
     halves, longest = alphabet.T.copy(), max(map(len, bursts))
     random = np.array([writer.choice(halves[place % 2], place // 2) for place in range(longest)])
     return [
@@ -129,15 +128,9 @@ def _with_random_symbols(
     ]
 
 
-def _distinct(bursts: list[np.ndarray], originals: np.ndarray) -> np.ndarray:
-    """A number for each burst's message, which other transmissions may have too."""
-    numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(bursts[i].tobytes(), len(numbers)) for i in originals])
-
-
 def symbol_content(
     bursts: list[np.ndarray],
-    transmissions: np.ndarray,
+    schedule: Schedule,
     weights: np.ndarray,
     symmetries: np.ndarray,
     forget: bool,
@@ -147,13 +140,14 @@ def symbol_content(
     The prior draws the rest, unless a message is repeated and must come out the same each time.
     """
     bursts, originals, slips = list(bursts), np.arange(len(bursts)), np.zeros(len(bursts), int)
+    transmissions = schedule.transmission.numpy()
     for i in range(len(bursts)):
         earlier = np.unique(originals[:i][transmissions[:i] == transmissions[i]])[-RECENT:]
         for j in earlier:
             if found := _as_repeat(bursts[i], bursts[j], symmetries):
                 originals[i], (bursts[i], slips[i]) = j, found
                 break
-    masks = shared(bursts, originals, symmetries)
+    masks = shared(bursts, schedule.capture.numpy(), symmetries)
     writer, repeated = Writer(), np.bincount(originals)[originals] > 1
     codes = np.searchsorted(
         weights.cumsum(), (np.arange(4 * len(weights)) + 0.5) / (4 * len(weights)) * weights.sum()

@@ -15,7 +15,7 @@ from reformer.codecs.base import Clocked
 from reformer.codecs.bursts.schedule import Schedule
 from reformer.codecs.bursts.structure import Bursts
 from reformer.data.captures import Capture
-from reformer.dsp.idle_air import IdleAir
+from reformer.dsp.idle_air import BANDS, IdleAir
 
 APART = 2  # times the bursts on both sides: a longer gap ends a transmission, unless it is a regular one
 REGULAR, REGULAR_SHARE = 0.03, 0.3  # a gap that is this near to that share of its capture's
@@ -110,24 +110,21 @@ def background_of(airs: list[IdleAir], receiver: Receiver) -> tuple[Background, 
         air._replace(colour=np.maximum(air.colour - rounding, LEAST_KEPT * air.colour) + 1e-36)
         for air in airs
     ]
-    powers, spurs = np.array([air.power for air in airs]), max(len(air.amplitudes) for air in airs)
-    wanders = any(air.wanderer.any() for air in airs)
-    clicks = max(len(air.envelope) for air in airs)
-    if any(air.dc for air in airs):
-        spurs = max(spurs, 1)
+    powers = np.array([air.power for air in airs])
+    spurs = max(max(len(air.amplitudes), int(air.dc != 0)) for air in airs)
+    steps = max(len(air.envelope) for air in airs)
+    bands = BANDS * any(air.wanderer.any() for air in airs)
 
-    def table(rows: list[np.ndarray], width: int) -> Tensor:
-        return torch.tensor(
-            np.array([np.pad(row, (0, width - len(row))) for row in rows]), dtype=torch.float32
-        )
+    def table(rows: list[np.ndarray], width: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.tensor(np.array([np.r_[row, np.zeros(width)][:width] for row in rows]), dtype=dtype)
 
     found = Background(
-        table([air.colour / air.power for air in airs], len(airs[0].colour)),
+        table([air.colour / air.power for air in airs], BANDS),
         table([air.frequencies for air in airs], spurs),
-        table([air.amplitudes / air.power**0.5 for air in airs], spurs),
+        table([air.amplitudes / air.power**0.5 for air in airs], spurs, torch.complex64),
         torch.tensor([air.dc / air.power**0.5 for air in airs], dtype=torch.complex64),
-        table([np.resize(air.envelope, clicks) for air in airs], clicks),
-        table([air.wanderer / air.power for air in airs], len(airs[0].wanderer))[:, : None if wanders else 0],
+        table([np.resize(air.envelope, steps) for air in airs], steps * (steps > 1)),
+        table([air.wanderer / air.power for air in airs], bands),
     )
     return found, powers
 

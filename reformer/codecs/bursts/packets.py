@@ -138,7 +138,7 @@ def _fitted(
     schedule, messages = schedule_of(heard, captures), None
     if tokens is not None:
         known = codec.weights.numpy(), cast(Readable, codec).symmetries.numpy(), setup.forget_bits
-        messages, originals = symbol_content(tokens, schedule.transmission.numpy(), *known)
+        messages, originals = symbol_content(tokens, schedule, *known)
         schedule = replace(schedule, message=torch.from_numpy(originals))
 
     # Within a burst the noise is what the codec leaves. Where tokens hold it, there is no other.

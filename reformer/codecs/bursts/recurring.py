@@ -9,17 +9,19 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-SPARE_BITS = 6  # beyond those that number all places: one stretch in 64 then has a twin by chance
+# Bits beyond those that number all places. One stretch in 2^bits has a twin by chance.
+PAIR_BITS, FRAME_BITS = 10, 6
 LONGEST = 64  # symbols
-LEAST_SHARE, LEAST_MESSAGES = 0.1, 3  # of the different messages, that must hold a stretch
+LEAST_SHARE = 0.05  # of the bursts, that must hold a stretch
+OPENING = 64  # symbols that are kept of a lone burst, where a preamble and a sync word usually lie
 LEAST_FRAMES = 4  # times that a stretch must recur in a continuous signal
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def stretch_length(sequences: list[np.ndarray]) -> int:
+def stretch_length(sequences: list[np.ndarray], spare_bits: int) -> int:
     """Two stretches of k symbols agree with chance (sum p^2)^k."""
     shares = np.unique(np.concatenate(sequences), return_counts=True)[1] / sum(map(len, sequences))
-    bits = math.log2(sum(map(len, sequences))) + SPARE_BITS
+    bits = math.log2(sum(map(len, sequences))) + spare_bits
     return min(math.ceil(bits / max(-math.log2(shares @ shares), 1e-3)), LONGEST)
 
 
@@ -44,14 +46,22 @@ def _holders(names: list[np.ndarray], owners: np.ndarray) -> list[np.ndarray]:
     return np.split(np.bincount(held)[which], np.cumsum(sizes)[:-1])
 
 
-def shared(bursts: list[np.ndarray], messages: np.ndarray, symmetries: np.ndarray) -> list[np.ndarray]:
-    """For each burst, the mask of what it shares with other `messages`. A lone message is all shared."""
-    count, length = len(np.unique(messages)), stretch_length(bursts)
-    if count == 1:
-        return [np.ones(len(tokens), bool) for tokens in bursts]
-    needed = min(count, max(LEAST_MESSAGES, LEAST_SHARE * count))
-    holders = _holders([_names(tokens, length, symmetries) for tokens in bursts], messages)
-    return [_covered(each >= needed, length, len(t)) for each, t in zip(holders, bursts, strict=True)]
+def shared(bursts: list[np.ndarray], captures: np.ndarray, symmetries: np.ndarray) -> list[np.ndarray]:
+    """For each burst, the mask of what recurs in others, and in half of the `captures` or both of two."""
+    if len(bursts) == 1:
+        return [np.arange(len(bursts[0])) < OPENING]
+    count, length = len(np.unique(captures)), stretch_length(bursts, PAIR_BITS)
+    names = [_names(tokens, length, symmetries) for tokens in bursts]
+    return [
+        _covered(
+            (holders >= max(2, LEAST_SHARE * len(bursts))) & (held >= max(min(count, 2), count / 2)),
+            length,
+            len(tokens),
+        )
+        for tokens, holders, held in zip(
+            bursts, _holders(names, np.arange(len(bursts))), _holders(names, captures), strict=True
+        )
+    ]
 
 
 def frames(
@@ -61,7 +71,7 @@ def frames(
 
     A stretch must be in half of the `captures`. One that overlaps itself, as a tone does, marks no start.
     """
-    length = stretch_length(streams)
+    length = stretch_length(streams, FRAME_BITS)
     names = [_names(tokens, length, symmetries) for tokens in streams]
     apart = _holders(  # stretches that lie close count once
         [piece for each in names for piece in np.split(each, np.arange(2 * length, len(each), 2 * length))],

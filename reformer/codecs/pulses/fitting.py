@@ -206,9 +206,7 @@ def _with_bursts(found: _Measured, receiver: Receiver, setup: Setup) -> Found:
     heard, tokens, endless = _heard(found)
     schedule, silence = schedule_of(heard, captures), len(book.on)
     rng = np.random.default_rng(setup.seed())
-    writer, patterns, originals = keyed_content(
-        tokens, schedule.transmission.numpy(), endless, setup.forget_bits, rng
-    )
+    writer, patterns, originals = keyed_content(tokens, schedule, endless, setup.forget_bits, rng)
     messages = writer.messages([np.r_[pattern, silence] for pattern in patterns])
     sent = _sent(messages)
     codec = _codec(found, np.bincount(sent.flatten(), minlength=silence + 1), setup)
