@@ -76,6 +76,6 @@ def decode(model: Model, tokens: Tokens, seed: int | None = 0) -> Tensor:
                 }
                 encoded = Encoded(given - first, tokens.channel[rows], settings)
                 windows[rows] = torch.view_as_real(
-                    part.decode(encoded, keys[rows], model.window, model.window)[0]
+                    part.decode(encoded, keys[rows], model.window, model.window)
                 ).mT
     return windows

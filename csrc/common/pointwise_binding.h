@@ -11,7 +11,7 @@ namespace reformer {
 inline Strided strided(py::handle tensor, const char* name, int device, const Shape& shape) {
   const Tensor checked(tensor, name, device, kLong);
   checked.check(checked.shape == shape && shape.size() <= 2, "has the wrong shape");
-  const py::tuple steps = tensor.attr("stride")();
+  const py::tuple steps = tensor.attr(NAMED(stride))();
   const auto step = [&](size_t back) {
     return back <= shape.size() ? steps[shape.size() - back].cast<int64_t>() : 0;
   };
@@ -20,7 +20,7 @@ inline Strided strided(py::handle tensor, const char* name, int device, const Sh
 
 // `out` may have any shape. That of the keys and counters has all but its last dimension joined.
 template <typename T>
-Counted<T> counted(py::handle keys, py::handle counters, py::handle out_, int device, const char* dtype) {
+Counted<T> counted(py::handle keys, py::handle counters, py::handle out_, int device, Type dtype) {
   const Tensor out(out_, "out", device, dtype);
   out.check(out_.attr("is_contiguous")().cast<bool>(), "must be contiguous");
   Shape shape = out.shape;
@@ -41,21 +41,21 @@ Counted<T> counted(py::handle keys, py::handle counters, py::handle out_, int de
 
 // The arguments of a job that fills `out` (rows, count).
 struct Arguments {
-  Arguments(py::handle out, int device, const char* dtype = kComplex)
+  Arguments(py::handle out, int device, Type dtype = kComplex)
       : out(out, "out", device, dtype, {kAny, kAny}),
         rows(this->out.shape[0]),
         count(this->out.shape[1]),
         device(device) {}
 
   // Of shape (rows, ...).
-  Tensor each(py::handle tensor, const char* name, const char* dtype, Shape shape = {}) const {
+  Tensor each(py::handle tensor, const char* name, Type dtype, Shape shape = {}) const {
     shape.insert(shape.begin(), rows);
     return {tensor, name, device, dtype, shape};
   }
 
   // Or null for None.
   template <typename T>
-  const T* maybe(py::handle tensor, const char* name, const char* dtype, const Shape& shape = {}) const {
+  const T* maybe(py::handle tensor, const char* name, Type dtype, const Shape& shape = {}) const {
     return tensor.is_none() ? nullptr : static_cast<const T*>(each(tensor, name, dtype, shape));
   }
 

@@ -24,31 +24,45 @@ void require(bool holds, const Message& message) {
   if (!holds) throw py::value_error(message);
 }
 
+// The name of an attribute, made once: that is most of the cost of reading one.
+#define NAMED(name) ([] { static const py::handle text = PyUnicode_InternFromString(#name); return text; }())
+
+struct Type {
+  const char* name;
+};
+constexpr Type kLong{"int64"}, kHalf{"float16"}, kFloat{"float32"}, kDouble{"float64"}, kComplex{"complex64"};
+
+inline bool has_type(py::handle tensor, Type type) {
+  const py::handle torch = PyDict_GetItem(PyImport_GetModuleDict(), NAMED(torch).ptr());
+  return torch && tensor.attr(NAMED(dtype)).ptr() == torch.attr(type.name).ptr();
+}
+
 // A tensor of a known type and shape, on a known device.
 struct Tensor {
-  Tensor(py::handle tensor, const char* name, int device, const char* dtype, const Shape& expected)
-      : Tensor(tensor, name, device, dtype) {
+  Tensor(py::handle tensor, const char* name, int device, Type type, const Shape& expected)
+      : Tensor(tensor, name, device, type) {
     auto fits = [](int64_t size, int64_t wanted) { return wanted == kAny || size == wanted; };
-    check(std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits),
-          "has the wrong shape");
-    check(tensor.attr("is_contiguous")().cast<bool>(), "must be contiguous");
+    check(std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits), "has the wrong shape");
+    check(tensor.attr(NAMED(is_contiguous))().cast<bool>(), "must be contiguous");
   }
 
   // Of any shape and strides.
-  Tensor(py::handle tensor, const char* name, int device, const char* dtype) : name(name) {
-    if (const std::string found = py::str(tensor.attr("dtype")); found != dtype)
-      throw py::type_error(std::string(name) + " must be " + dtype + ", not " + found);
-    if (device == kCpu) {
-      check(tensor.attr("is_cpu").cast<bool>(), "must be on the CPU");
-    } else {
-      check(tensor.attr("is_cuda").cast<bool>(), "must be on a CUDA device");
-      check(tensor.attr("get_device")().cast<int>() == device, "is on another device");
+  Tensor(py::handle tensor, const char* name, int device, Type type) : name(name) {
+    if (!has_type(tensor, type)) {
+      const std::string found = py::str(tensor.attr("dtype"));
+      throw py::type_error(std::string(name) + " must be torch." + type.name + ", not " + found);
     }
-    check(!tensor.attr("is_conj")().cast<bool>() && !tensor.attr("is_neg")().cast<bool>(),
+    if (device == kCpu) {
+      check(tensor.attr(NAMED(is_cpu)).cast<bool>(), "must be on the CPU");
+    } else {
+      check(tensor.attr(NAMED(is_cuda)).cast<bool>(), "must be on a CUDA device");
+      check(tensor.attr(NAMED(get_device))().cast<int>() == device, "is on another device");
+    }
+    check(!tensor.attr(NAMED(is_conj))().cast<bool>() && !tensor.attr(NAMED(is_neg))().cast<bool>(),
           "must not be a conjugate or negative view");
-    for (py::handle size : tensor.attr("shape")) shape.push_back(size.cast<int64_t>());
+    for (py::handle size : py::tuple(tensor.attr(NAMED(shape)))) shape.push_back(size.cast<int64_t>());
     for (int64_t size : shape) check(size <= kMaxCount, "is too large");
-    address = tensor.attr("data_ptr")().cast<uintptr_t>();
+    address = tensor.attr(NAMED(data_ptr))().cast<uintptr_t>();
   }
 
   void check(bool holds, const char* fault) const {
@@ -64,8 +78,5 @@ struct Tensor {
   Shape shape;
   uintptr_t address;
 };
-
-constexpr const char *kLong = "torch.int64", *kHalf = "torch.float16", *kFloat = "torch.float32",
-                     *kDouble = "torch.float64", *kComplex = "torch.complex64";
 
 }  // namespace reformer

@@ -36,7 +36,7 @@ void attend_tensors(py::handle qkv_, py::handle cache_, int slots, py::handle di
   const Site site(where);
   const Tensor qkv(qkv_, "qkv", site.device, kFloat, {kAny, 3, kAny, kAny});
   const int batch = qkv.shape[0], heads = qkv.shape[2], size = qkv.shape[3];
-  const bool half = std::string(py::str(cache_.attr("dtype"))) == kHalf;
+  const bool half = has_type(cache_, kHalf);
   const Tensor cache(cache_, "cache", site.device, half ? kHalf : kFloat, {2, batch, heads, kAny, kAny});
   const Tensor position(position_, "position", site.device, kLong, {1});
   const Tensor out(out_, "out", site.device, kFloat, {batch, heads, size});
@@ -50,7 +50,7 @@ void attend_tensors(py::handle qkv_, py::handle cache_, int slots, py::handle di
 }
 
 Transformer transformer(py::handle packed, int device, int64_t length) {
-  const auto take = [&](const char* name, const char* dtype, const Shape& shape) {
+  const auto take = [&](const char* name, Type dtype, const Shape& shape) {
     const Tensor tensor(packed.attr(name), name, device, dtype, shape);
     tensor.check(tensor.address % kPackBytes == 0, "must be aligned to 16 bytes");
     return tensor;

@@ -13,6 +13,7 @@ from reformer_kernels import native, reference, reference_signals
 from reformer_kernels.gpu import engine
 
 BACKENDS = ("auto", "native", "reference")
+_CPU = torch.device("cpu")
 
 
 def probe(operation: str, device: torch.device) -> tuple[ModuleType | None, str | None]:
@@ -32,6 +33,8 @@ def probe(operation: str, device: torch.device) -> tuple[ModuleType | None, str 
 
 def choose(operation: str, device: torch.device, backend: str = "auto") -> Callable:
     """An operation as its reference defines it. `auto` says once why it has to fall back."""
+    if backend == "auto" and device == _CPU and not native.unavailable():  # the common case, many times a call
+        return getattr(native, operation)
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
     module, reason = (None, None) if backend == "reference" else probe(operation, device)

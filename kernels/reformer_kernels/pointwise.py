@@ -29,7 +29,7 @@ class Pointwise:
         if not isinstance(counters, int):
             counters = torch.as_tensor(counters, dtype=torch.int64, device=keys.device)
             keys, counters = torch.broadcast_tensors(keys, counters)
-        out = keys.new_empty(keys.shape, dtype=dtype)
+        out = torch.empty_like(keys, dtype=dtype, memory_format=torch.contiguous_format)
         kernel(
             _rows(keys),
             counters if isinstance(counters, int) else _rows(counters),

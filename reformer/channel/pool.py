@@ -1,6 +1,7 @@
 """The distribution that each class's channels are drawn from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -56,7 +57,8 @@ class Pool:
 
     def __post_init__(self) -> None:
         count = len(self.samples)
-        fits = self.jitter.keys() <= vars(self.samples).keys() | self.settings.keys()
+        real = {name for name, values in vars(self.samples).items() if not values.is_complex()}
+        fits = self.jitter.keys() <= real | self.settings.keys()
         fits &= all(
             (values.shape, values.dtype) == ((count,), torch.float32) for values in self.settings.values()
         )
@@ -74,11 +76,20 @@ class Pool:
             rows = self.levels.draw(tokens.cpu(), u)
         else:
             rows = (u[:, 0] * len(self.samples)).long()
-        drawn = {name: values[rows] for name, values in (vars(self.samples) | self.settings).items()}
-        for i, (name, most) in enumerate(self.jitter.items(), 2):
-            drawn[name] = drawn[name] + most * (2 * u[:, i] - 1)
+        names, table, most = self._reals
+        reals = table.index_select(1, rows)
+        reals[: len(most)].addcmul_(most, 2 * u.T[2:] - 1)
+        drawn = dict(zip(names, reals.unbind(), strict=True))
+        drawn |= {name: values.index_select(0, rows) for name, values in vars(self.samples).items() if values.is_complex()}
         settings = {name: drawn.pop(name) for name in self.settings}
         return Channel(**drawn), settings
+
+    @cached_property
+    def _reals(self) -> tuple[list[str], Tensor, Tensor]:
+        """The real values as one table, with their names, and the jitter (J, 1) of its first rows."""
+        values = vars(self.samples) | self.settings
+        names = list(dict.fromkeys([*self.jitter, *(name for name in values if not values[name].is_complex())]))
+        return names, torch.stack([values[name] for name in names]), torch.tensor([*self.jitter.values()])[:, None]
 
 
 def typical_gap(values: Tensor) -> float:

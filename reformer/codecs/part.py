@@ -166,7 +166,7 @@ class Part:
 
     def decode(
         self, encoded: Encoded, keys: Tensor, length: int, window: int, prefix: Tensor | None = None
-    ) -> tuple[Tensor, None]:
+    ) -> Tensor:
         """Windows (N, length) through their own channel and the receiver."""
         device = encoded.tokens.device
         encoded, keys = encoded.to(device), keys.to(device)
@@ -181,4 +181,4 @@ class Part:
             noise = self.noise(encoded, keys, length, signal)
         if noise is not None and self.receiver.real:
             noise = noise.real * math.sqrt(2)
-        return self.receiver.apply(channel.apply(signal, noise), window if prefix is None else None), None
+        return self.receiver.apply(channel.apply(signal, noise), window if prefix is None else None)

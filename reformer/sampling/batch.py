@@ -53,8 +53,8 @@ def sample_batch(model: Model, labels: Any, n: int | None = None, **options: Any
         out = torch.from_numpy(room).view(-1, 2, sampler.length)
     else:
         out = torch.empty(n * len(classes), 2, sampler.length, device=sampler.asked)
-    classes = classes.repeat_interleave(n)
-    sampler.fill(out, classes, numbers_within_class(classes))
+    numbers = (n * numbers_within_class(classes)[:, None] + torch.arange(n)).flatten()
+    sampler.fill(out, classes.repeat_interleave(n), numbers)
     return out
 
 

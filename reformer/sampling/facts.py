@@ -20,11 +20,12 @@ class Facts:
         """On the CPU, in the order of the rows. Spans (N, B, 2) are padded to the greatest B."""
         if not self.names:
             return {}
-        order, joined = torch.cat([rows for rows, _ in self.batches]).argsort(), {}
+        places, joined = torch.cat([rows for rows, _ in self.batches]), {}
         for name in self.names:
             values = [known[name] for _, known in self.batches]
             if values[0].ndim == 3:
                 most = max(spans.shape[1] for spans in values)
                 values = [F.pad(spans, (0, 0, 0, most - spans.shape[1])) for spans in values]
-            joined[name] = torch.cat(values).cpu()[order]
+            found = torch.cat(values).cpu()
+            joined[name] = torch.empty_like(found).index_copy_(0, places, found)
         return joined

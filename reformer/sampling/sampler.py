@@ -1,10 +1,11 @@
 """`Sampler`: the path from (class, fake number) to finished I/Q."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from reformer import ranks
 from reformer.arguments import as_key, seed_or_random
+from reformer.codecs.part import Part
 from reformer.model import Model
 from reformer.sampling.facts import Facts
 from reformer.sampling.link import Link, clear_parts
@@ -28,6 +30,22 @@ CHUNK_SAMPLES = {"cpu": 1 << 21, "cuda": 1 << 25}  # generated at a time, which 
 DECODE_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 25}  # decoded at a time
 TRIAL_FAKES = 8  # of a class, that show whether a lower rate cuts its band
 _TOKENS, _CHANNEL, _DECODER, _PART = 0, 1, 2, 4  # streams of a fake's key
+_STREAMS = torch.tensor([[_TOKENS], [_CHANNEL], [_DECODER]], device="cpu")
+
+
+class _Fakes(NamedTuple):
+    """Fakes to make, sorted by their parts."""
+
+    places: Tensor  # in the output
+    parts: Tensor
+    numbers: Tensor
+    token_keys: Tensor
+    channel_keys: Tensor
+    decoder_keys: Tensor
+
+    def cut(self, first: int, stop: int) -> "_Fakes":
+        whole = first == 0 and stop >= self.places.shape[0]
+        return self if whole else _Fakes(*(values[first:stop] for values in self))
 
 
 class Sampler:
@@ -66,36 +84,31 @@ class Sampler:
         """
         if self.prefix is not None and len(self.prefix) not in (1, len(labels)):
             raise ValueError(f"there are {len(self.prefix)} prefixes for {len(labels)} fakes")
-        keys = self._keys(labels, numbers)
-        parts = self._parts_of(labels, keys)
+        keys = derive(derive(self.key, labels), numbers)
+        parts, places = self._parts_of(labels, keys).sort(stable=True)
+        streams = derive(keys[places], _STREAMS).unbind()
+        fakes = _Fakes(places, parts, numbers[places], *streams)
         facts = Facts({*record, *self.options.prompt.ranges.keys() & {"snr_db"}})
 
-        def job(rows: Tensor) -> None:
-            if self.prefix is None:
-                self._make(out, facts, rows, parts[rows], keys[rows], numbers[rows])
-            else:
-                self._continue(out, facts, rows, parts[rows], keys[rows])
-
-        # Decoding the default model holds the GIL, so where there are enough fakes, one thread's decoding
-        # overlaps another's tokens. Otherwise all threads share each stage.
+        # Where there are enough fakes, each thread makes its own, from tokens to samples, and one's Python
+        # overlaps another's kernels. Otherwise all threads share each stage.
         size = max(1, DECODE_SAMPLES["cpu"] // self.size)
         apart = (
             self.device.type == "cpu"
             and self.prefix is None
-            and self.model.tokenizer.keeps_channel_apart
             and len(labels) >= 3 * size * torch.get_num_threads()
+            and self.model.tokenizer.keeps_channel_apart
         )
-        jobs = parts.argsort(stable=True).split(size if apart else self.chunk)
+        size = size if apart else self.chunk
+        jobs = [fakes.cut(first, first + size) for first in range(0, len(labels), size)]
         from_both_ends = [jobs[~(i // 2) if i % 2 else i // 2] for i in range(len(jobs))]  # mixes classes
-        side_by_side([partial(job, rows) for rows in from_both_ends], apart)
+        make = self._make if self.prefix is None else self._continue
+        side_by_side([partial(make, out, facts, job) for job in from_both_ends], apart)
         known = facts.joined()
         if "snr_db" in self.options.prompt:
             asked = self.options.prompt.draw(derive(keys, _CHANNEL), numbers)["snr_db"]
             say_what_is_capped(self.model, self.options.prompt, labels, asked, known["snr_db"])
         return known
-
-    def _keys(self, labels: Tensor, numbers: Tensor) -> Tensor:
-        return derive(derive(self.key, labels), numbers)
 
     def check(self, labels: Tensor, count: int = 0) -> None:
         """Say what is wrong with the fakes of these classes, before any time is spent on them.
@@ -119,12 +132,14 @@ class Sampler:
 
     def _parts_of(self, labels: Tensor, keys: Tensor) -> Tensor:
         """The part that makes each fake: drawn by its share, or the one that its prefix belongs to."""
-        tokenizer, parts = self.model.tokenizer, torch.empty_like(labels)
-        for label in labels.unique().tolist():
-            able, own = self._able(label), labels == label
-            if len(able) == 1:
-                parts[own] = able[0]
-            elif self.prefix is not None:
+        tokenizer, firsts, choices = self.model.tokenizer, [0] * len(self.model.classes), {}
+        for label in torch.bincount(labels).nonzero()[:, 0].tolist():
+            firsts[label] = (able := self._able(label))[0]
+            choices |= {label: able} if able[1:] else {}
+        parts = torch.tensor(firsts)[labels]
+        for label, able in choices.items():
+            own = labels == label
+            if self.prefix is not None:
                 used, which = (own.nonzero()[:, 0] % len(self.prefix)).unique(return_inverse=True)
                 parts[own] = tokenizer.assign(self.prefix[used, -self.model.window :], label)[which]
             else:
@@ -140,73 +155,67 @@ class Sampler:
             return self.model.tokenizer.of_class(label)
         return clear_parts(self.model.tokenizer, label, snr_db[1] if snr_db else -math.inf)
 
-    def _make(
-        self,
-        out: Tensor,
-        facts: Facts,
-        rows: Tensor,
-        parts: Tensor,
-        keys: Tensor,
-        numbers: Tensor,
-    ) -> None:
+    def _make(self, out: Tensor, facts: Facts, fakes: _Fakes) -> None:
         @torch.inference_mode()
-        def decode(index: int, ids: Tensor, own: slice) -> None:
-            streams = derive(keys[own], _CHANNEL), derive(keys[own], _DECODER)
-            iq, known = self.link.deliver(
-                self.model.tokenizer.parts[index], ids, *streams, numbers[own], facts.names
-            )
-            _put(out, rows[own], iq)
-            facts.add(rows[own], known)
+        def decode(part: Part, tokens: Tensor, own: _Fakes) -> None:
+            keys = own.channel_keys, own.decoder_keys
+            iq, known = self.link.deliver(part, tokens, *keys, own.numbers, facts.names)
+            _put(out, own.places, iq)
+            facts.add(own.places, known)
 
-        jobs = [partial(decode, *batch) for batch in self._batches(parts, keys, self.link.source_length)]
+        made, most = max(self.link.source_length, self.length), DECODE_SAMPLES[self.device.type]
+        if self.device.type == "cpu":
+            most = min(most, max(most // 16, made * math.ceil(len(fakes.parts) / torch.get_num_threads())))
+        size = max(1, most // made)
+        jobs = [
+            partial(decode, part, tokens[first : first + size], own.cut(first, first + size))
+            for part, own, tokens in self._tokens(fakes)
+            for first in range(0, len(tokens), size)
+        ]
         side_by_side(jobs, self.device.type == "cpu")
 
-    def _batches(self, parts: Tensor, keys: Tensor, made: int) -> Iterator[tuple[int, Tensor, slice]]:
-        """Generate the tokens of sorted `parts`, and yield them in batches to decode, with their places."""
-        indices, sizes = (values.tolist() for values in parts.unique(return_counts=True))
-        counts, ends = (
-            [self.model.tokenizer.parts[index].token_count(made) for index in indices],
-            list(accumulate(sizes)),
-        )
-        tokens = {}
-        # Parts with equally many tokens share one call, so that a few fakes of each still fill the engine.
-        for count in set(counts):
-            members = [i for i, each in enumerate(counts) if each == count]
-            rows = torch.cat([torch.arange(ends[i] - sizes[i], ends[i]) for i in members])
-            tokens[count] = self._blank(len(rows), count)
-            for i, room in zip(members, tokens[count].split([sizes[i] for i in members]), strict=True):
-                channel_keys = derive(keys[ends[i] - sizes[i] : ends[i]], _CHANNEL)
-                if (given := self.model.tokenizer.parts[indices[i]].given(channel_keys, made)) is not None:
-                    room.copy_(given)
-            self._generate(tokens[count], parts[rows], keys[rows])
-        most = DECODE_SAMPLES[self.device.type]
-        if self.device.type == "cpu":
-            most = min(most, max(most // 16, made * math.ceil(len(parts) / torch.get_num_threads())))
-        first = 0
-        for index, count, size in zip(indices, counts, sizes, strict=True):
-            ids, tokens[count] = tokens[count][:size], tokens[count][size:]
-            for batch in ids.split(max(1, most // max(made, self.length))):
-                yield index, batch, slice(first, first := first + len(batch))
+    def _by_part(self, fakes: _Fakes) -> Iterator[tuple[Part, _Fakes]]:
+        indices, sizes = (values.tolist() for values in fakes.parts.unique_consecutive(return_counts=True))
+        for index, size, end in zip(indices, sizes, accumulate(sizes), strict=True):
+            yield self.model.tokenizer.parts[index], fakes.cut(end - size, end)
 
-    def _continue(self, out: Tensor, facts: Facts, rows: Tensor, parts: Tensor, keys: Tensor) -> None:
+    def _tokens(self, fakes: _Fakes) -> Iterator[tuple[Part, _Fakes, Tensor]]:
+        """Parts with equally many tokens share one call, so that a few fakes of each still fill the engine."""
+        length, alike = self.link.source_length, defaultdict(list)
+        for part, own in self._by_part(fakes):
+            given = part.given(own.channel_keys, length)
+            if given is None or part.needs_prior:
+                alike[part.token_count(length)].append((part, own, given))
+            else:
+                yield part, own, given.to(self.device)
+        for count, members in alike.items():
+            sizes = [len(own.parts) for _, own, _ in members]
+            tokens = self._blank(sum(sizes), count)
+            rooms = tokens.split_with_sizes(sizes)
+            for (_, _, given), room in zip(members, rooms, strict=True):
+                if given is not None:
+                    room.copy_(given)
+            parts, keys = zip(*((own.parts, own.token_keys) for _, own, _ in members), strict=True)
+            self._generate(tokens, torch.cat(parts), torch.cat(keys))
+            yield from ((part, own, room) for (part, own, _), room in zip(members, rooms, strict=True))
+
+    def _continue(self, out: Tensor, facts: Facts, fakes: _Fakes) -> None:
         """Only a prefix's last window is analysed, since a real channel drifts."""
         prefixes, window = self.prefix, self.model.window
         assert prefixes is not None
         skipped = prefixes.shape[1] - min(prefixes.shape[1], window) // STEP * STEP
-        for index in parts.unique().tolist():
-            part, own = self.model.tokenizer.parts[index], parts == index
-            used, which = (rows[own] % len(prefixes)).unique(return_inverse=True)
+        for part, own in self._by_part(fakes):
+            used, which = (own.places % len(prefixes)).unique(return_inverse=True)
             given, prefix = part.encode_prefix(prefixes[used, skipped:], 0).rows(which), prefixes[used[which]]
             ids = self._blank(len(which), part.codec.token_count(self.length - skipped))
             ids[:, : given.tokens.shape[1]] = given.tokens
-            self._generate(ids, parts[own], keys[own])
-            decoder_keys = derive(keys[own], _DECODER)
-            iq, _ = part.decode(
-                given._replace(tokens=ids), decoder_keys, self.length - skipped, window, prefix[:, skipped:]
+            self._generate(ids, own.parts, own.token_keys)
+            iq = part.decode(
+                given._replace(tokens=ids), own.decoder_keys, self.length - skipped, window, prefix[:, skipped:]
             )
-            _put(out, rows[own], torch.cat([prefix.to(iq.device), iq[:, prefix.shape[1] - skipped :]], 1))
+            _put(out, own.places, torch.cat([prefix.to(iq.device), iq[:, prefix.shape[1] - skipped :]], 1))
             if facts.names:
-                facts.add(rows[own], self.link.measure(part, given.channel, prefix[:, skipped:]))
+                facts.add(own.places, self.link.measure(part, given.channel, prefix[:, skipped:]))
 
     def _blank(self, rows: int, count: int) -> Tensor:
         if self.device.type != "cpu":
@@ -216,7 +225,7 @@ class Sampler:
 
     def _generate(self, tokens: Tensor, parts: Tensor, keys: Tensor) -> None:
         """Draw the `tokens` that are -1."""
-        parts, keys = parts.to(self.device), derive(keys, _TOKENS).to(self.device)
+        parts, keys = parts.to(self.device), keys.to(self.device)
         self.generate(self.model.weights(self.device), parts, keys, tokens, self.options.draw)
 
 

@@ -5,7 +5,6 @@ from unittest.mock import patch
 import torch
 
 import reformer
-from reformer.sampling import sampler as sampler_module
 from reformer.sampling.sampler import Sampler
 from reformer_kernels import reference, reference_signals
 from reformer_kernels.weights import Draw
@@ -60,7 +59,7 @@ def check_fakes(model, device, n, labels=None, **options):
 
     def give(sampler, tokens, parts, keys):
         given, free = map(torch.stack, zip(*map(drawn.get, keys.tolist()), strict=True))
-        w, keys = model.weights(tokens.device), reference_signals.derive(keys, sampler_module._TOKENS)
+        w = model.weights(tokens.device)
         logits = torch.empty(*tokens.shape, w.embed.shape[1])
         reference.generate(w, parts, keys, tokens.copy_(given), Draw(), logits)
         chances, u = (
