@@ -138,7 +138,7 @@ def _fitted(
     schedule, messages = schedule_of(heard, captures), None
     if tokens is not None:
         known = codec.weights.numpy(), cast(Readable, codec).symmetries.numpy(), setup.forget_bits
-        messages, originals = symbol_content(tokens, schedule.transmission.numpy(), *known)
+        messages, originals = symbol_content(tokens, schedule, *known)
         schedule = replace(schedule, message=torch.from_numpy(originals))
 
     # Within a burst the noise is what the codec leaves. Where tokens hold it, there is no other.
@@ -166,7 +166,12 @@ def _fitted(
     jitter = around.pool.jitter | ({"timing": 0.5} if codec.traits.symbols else {})
     rows, signal = torch.arange(len(own)), float(own.gain.median())
     pool = pool_of(
-        replace(around.pool, jitter=jitter), rows, gains * signal, idle_powers, captures, setup.generator
+        replace(around.pool, jitter=jitter),
+        rows,
+        gains * signal,
+        list(idle_powers[:, None]),
+        captures,
+        setup.generator,
     )
     return Found(codec, bursts, pool, background, captures, around.least_noise, x)
 
