@@ -26,7 +26,7 @@ def arrival(
 
     The carrier is that of `channel`, where none is `asked`.
     """
-    offset = asked.get("frequency_offset", channel.frequency * step) + asked.get("frequency_shift", 0)
+    offset = asked.get("frequency_offset", channel.frequency * step)
     remaining = offset
     if step != 1 and "frequency_offset" not in asked:  # a band is cut or extended around 0, not the carrier
         signal, remaining = derotate(signal, -channel.frequency), offset - channel.frequency * step
@@ -41,3 +41,10 @@ def arrival(
         noise = noise / step
     carrier = replace(channel, frequency=remaining, phase=asked.get("phase", channel.phase))
     return carrier.on_carrier(arrived), Activity(on, noise), wrap(offset)
+
+
+def retuned(iq: Tensor, offset: Tensor, asked: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """Finished windows and their carriers, moved by any `frequency_shift`, spurs and all."""
+    if "frequency_shift" not in asked:
+        return iq, offset
+    return derotate(iq, -asked["frequency_shift"]), wrap(offset + asked["frequency_shift"])

@@ -12,7 +12,7 @@ from torch import Tensor
 from reformer.channel.activity import Activity, power_while_on
 from reformer.channel.receiver import Receiver
 from reformer.channel.state import Channel, White
-from reformer.dsp.phasors import moment, phasor
+from reformer.dsp.phasors import moment, phasor, scaled
 from reformer_kernels.random import complex_normal
 
 NOISELESS_DB = 100.0  # what is recorded of a fake that has no noise
@@ -50,14 +50,16 @@ def at_snr(
     receiver: Receiver,
     snr_db: Tensor,
     keys: Tensor,
+    background: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The front end's output, with white noise in place of the channel's own, and the SNR that it has.
+    """The front end's output at `snr_db`, and the SNR that it has.
 
-    Noise that the signal holds, and the converter's step^2 / 6, count towards `snr_db`, and cap it. The total
-    power stays the channel's. A receiver that clips shapes the signal as it did, and its gain is then turned
-    down until the noise fits between the rails too.
+    A `background` (N, L) stays as it is, or is turned down if it is too much; white noise makes up the rest.
+    Noise that the signal holds, and the converter's step^2 / 6, count too, and cap the SNR. The total power
+    stays the channel's. A receiver that clips shapes the signal as it did, and its gain is then turned down
+    until the noise fits between the rails too.
     """
-    signal = saturated(signal, channel.gain, receiver)
+    arrived, signal = signal, saturated(signal, channel.gain, receiver)
     sent, held = _powers(signal, activity, channel.gain, receiver)
     wanted = torch.maximum(sent * 10 ** (-snr_db / 10), held)
     gain = channel.gain * ((sent + held + channel.noise) / (sent + wanted).clamp(min=TINY)).sqrt()
@@ -68,6 +70,11 @@ def at_snr(
     rounding = _rounding(receiver, gain)
     least = torch.maximum(held + rounding, DITHER * rounding)
     added = (wanted.maximum(least) - held - rounding).clamp(min=0)
+    if background is not None:
+        gaps = _gaps(activity)
+        share = (added / power_while_on(background, gaps).clamp(min=TINY)).clamp(max=1)
+        alone, signal = signal, saturated(arrived + scaled(background, share.sqrt()), channel.gain, receiver)
+        added = (added - power_while_on(signal - alone, gaps)).clamp(min=0)
     noise: Tensor | White = White(keys, added.sqrt())
     if receiver.real:
         noise = complex_normal(keys, signal.shape[1]).real * (2 * added).sqrt()[:, None]
@@ -81,16 +88,17 @@ def measure_snr(
     """(N,): the SNR of `signal` plus `noise`, behind `receiver`. It is NaN where the gain is 0."""
     alone = saturated(signal, gain, receiver)
     sent, held = _powers(alone, activity, gain, receiver)
-    added, gaps = torch.zeros_like(held), None
-    if noise is not None:
-        # Clipping and gain control take noise off the bursts. A user would measure it in the gaps.
-        if activity.on is not None:
-            gaps = ~activity.on | (activity.on.float().mean(1, keepdim=True) > 1 - LEAST_GAPS)
-        added = power_while_on(
-            saturated(signal + noise, gain, receiver) - alone if receiver.clips else noise, gaps
-        )
+    if noise is not None and receiver.clips:
+        noise = saturated(signal + noise, gain, receiver) - alone
+    added = 0 if noise is None else power_while_on(noise, _gaps(activity))
     snr_db = _decibels(sent, held + added + _rounding(receiver, gain)).clamp(max=NOISELESS_DB)
     return snr_db.where(gain > 0, math.nan)
+
+
+def _gaps(activity: Activity) -> Tensor | None:
+    """Where noise is measured. Clipping and gain control take it off the bursts, so in the gaps if any."""
+    on = activity.on
+    return None if on is None else ~on | (on.float().mean(1, keepdim=True) > 1 - LEAST_GAPS)
 
 
 def _rounding(receiver: Receiver, gain: Tensor) -> Tensor:

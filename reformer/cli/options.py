@@ -77,7 +77,7 @@ _READING = {  # the keywords of `load_signals`
 PROMPT_PANEL = "Prompts, for the default preset"
 _PROMPTS = {
     "frequency_offset": "The carrier, in cycles a sample.",
-    "frequency_shift": "Added to the carrier, in cycles a sample.",
+    "frequency_shift": "Moves the whole window, in cycles a sample.",
     "phase": "Radians.",
     "multipath": "Samples in which echoes fall by 1/e.",
     "doppler": "The greatest shift of Rayleigh fading, in cycles a sample.",

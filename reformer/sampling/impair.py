@@ -7,7 +7,7 @@ import torch
 
 from reformer.arguments import as_key
 from reformer.channel.activity import Activity, measure_activity
-from reformer.channel.arrival import arrival
+from reformer.channel.arrival import arrival, retuned
 from reformer.channel.prompt import LIMITS, Prompt
 from reformer.channel.propagation import source_length
 from reformer.channel.receiver import Receiver
@@ -45,9 +45,10 @@ def impaired(real: Signals, n: int, seed: int, prompt: Prompt, step: float = 1.0
             asked["frequency_offset"] = asked["frequency_offset"] - band_centre(x) * step
         x = mirrored(normalised(x), 0, beyond)
         activity = measure_activity(x) if "snr_db" in asked else Activity(None, None)
-        x, activity, _ = arrival(x, activity, channel, prompt, asked, derive(keys, 0), real.window, step)
+        x, activity, offset = arrival(x, activity, channel, prompt, asked, derive(keys, 0), real.window, step)
         if "snr_db" in asked:
-            iq[numbers] = at_snr(x, activity, channel, Receiver(), asked["snr_db"], derive(keys, 1))[0]
+            x = at_snr(x, activity, channel, Receiver(), asked["snr_db"], derive(keys, 1))[0]
         else:
-            iq[numbers] = channel.front_end(x, None)
+            x = channel.front_end(x, None)
+        iq[numbers] = retuned(x, offset, asked)[0]
     return Signals(iq, real.labels[rows], real.classes)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from reformer.channel.activity import Activity, cleaned, measure_activity, power_while_on, pulses_on, within
-from reformer.channel.arrival import arrival
+from reformer.channel.arrival import arrival, retuned
 from reformer.channel.propagation import source_length
 from reformer.channel.receiver import Receiver
 from reformer.channel.snr import at_snr, measure_snr
@@ -38,7 +38,7 @@ REPLACED = {
     "phase_noise": "phase_noise",
 }
 _HOST, _HOSTS_CHANNEL = (1 << 32) + 1, (1 << 32) + 2  # streams of a channel's key
-_NOISE, _PROPAGATION = 2, 1 << 32  # and of a decoder's
+_PROPAGATION, _WHITE = 1 << 32, (1 << 32) + 1  # and of a decoder's
 
 
 def clear_parts(tokenizer: Tokenizer, label: int, snr_db: float = -math.inf) -> list[int]:
@@ -131,6 +131,7 @@ class Link:
             iq, snr_db = self._received(host, encoded, signal, activity, snr_db, keys, measured)
         else:
             iq, snr_db = self._received_by(hosts, encoded, signal, activity, snr_db, keys, measured)
+        iq, offset = retuned(iq, offset, asked)
         facts = {} if snr_db is None else {"snr_db": snr_db}
         if "frequency_offset" in record:
             facts["frequency_offset"] = offset if part.codec.traits.channel else band_centre(iq.cpu())
@@ -166,22 +167,28 @@ class Link:
         keys: Tensor,
         record: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        """Through the receiver of `host`, or an ideal one, with its background or white noise at `snr_db`."""
+        """Through the receiver of `host`, or an ideal one.
+
+        Under `snr_db` a background is kept only where idle air has shown it. Elsewhere it is what the codec
+        left of the windows, and white noise takes its place.
+        """
         receiver, channel = host.receiver if host else Receiver(), encoded.channel
-        if snr_db is not None:
-            output, snr_db = at_snr(signal, activity, channel, receiver, snr_db, derive(keys, _NOISE))
-            return receiver.apply(output, self.window), snr_db
         noise = None
-        if host and self.step == 1:  # what a receiver adds while a burst is on is known only for its own
-            noise = host.noise(encoded, keys, self.length, signal if self.channel == "own" else None)
-        elif host:
-            noise = host.noise(encoded, keys, self.source_length)
-        if noise is not None and self.step != 1:
-            noise = resample(noise, self.length, self.step)
-        if noise is not None and receiver.real:
-            noise = noise.real * math.sqrt(2) + 0j
+        if host and (snr_db is None or host.burst_length or host.codec.traits.keyed):
+            noise = self._background(host, encoded, signal, keys)
+        if snr_db is not None:
+            output, snr_db = at_snr(signal, activity, channel, receiver, snr_db, derive(keys, _WHITE), noise)
+            return receiver.apply(output, self.window), snr_db
         snr_db = measure_snr(signal, activity, noise, channel.gain, receiver) if record else None
         return receiver.apply(channel.front_end(signal, noise), self.window), snr_db
+
+    def _background(self, host: Part, encoded: Encoded, signal: Tensor, keys: Tensor) -> Tensor | None:
+        if self.step == 1:  # what a receiver adds while a burst is on is known only for its own
+            noise = host.noise(encoded, keys, self.length, signal if self.channel == "own" else None)
+        else:
+            noise = host.noise(encoded, keys, self.source_length)
+            noise = None if noise is None else resample(noise, self.length, self.step)
+        return noise.real * math.sqrt(2) + 0j if noise is not None and host.receiver.real else noise
 
     def _received_by(
         self,
