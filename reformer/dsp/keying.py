@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
+from scipy.stats import median_abs_deviation
 
 PULSE_SMOOTHINGS = (1, 3, 5, 9, 17, 33, 65)  # samples: the least that lifts the pulses clear is used
 CLEAR = 5  # deviations of the idle envelope from its median to the threshold: noise crosses once in 20,000
@@ -16,8 +17,9 @@ BURST_SMOOTHINGS = (16, 64, 256)
 SHORTEST_BURST = 96  # samples: anything shorter is a pulse, or a peak of the modulation
 BURST_CONTRAST = 4  # on over off, in power
 WEAK_BURST = 5  # times the floor: over 16 samples, noise has as much once in 10^14
+RARE = 0.002  # of the time: the least that gaps may take
 TIDY_SHARE = 0.9  # of the runs, that must be as long as bursts and gaps are
-MOST_WAVER = 0.5  # the deviation of a burst's log power from eighth to eighth: speech and fading have more
+MOST_WAVER = 0.35  # the deviation of a burst's log power from eighth to eighth: speech and fading have more
 DEEPEST = 1e-6  # of the strongest power: lower gaps are all alike
 
 
@@ -92,17 +94,16 @@ def find_bursts(x: np.ndarray) -> np.ndarray:
         if high - low < np.log(BURST_CONTRAST):
             break
         # Weak bursts beside strong ones lie near the middle, and need a threshold nearer the floor.
-        tops = {high, min(high, low + 2 * np.log(WEAK_BURST))}
-        runs = max(
-            (_tidy_bursts(power, level, low, top, smoothing) for top in sorted(tops, reverse=True)), key=len
-        )
+        floor = float(np.median(level[level <= np.quantile(level, RARE) + np.log(BURST_CONTRAST)]))
+        pairs = (low, high), (floor, min(high, floor + 2 * np.log(WEAK_BURST)))
+        runs = max((_tidy_bursts(power, level, *pair, smoothing) for pair in pairs), key=len)
         if len(runs):
             return runs
     return np.zeros((0, 2), int)
 
 
 def _tidy_bursts(power: np.ndarray, level: np.ndarray, low: float, high: float, smoothing: int) -> np.ndarray:
-    """Those that the smoothed log power `level` shows, unless their edges are ragged or their power wavers."""
+    """Those that the smoothed log power `level` shows, unless edges are ragged or the power wavers."""
     runs = np.ceil(sliced(level, low, high, smoothing / 2)).astype(int)
     long = runs[:, 1] - runs[:, 0] >= SHORTEST_BURST
     # Short runs far from any burst are other people's clicks. Beside one, they show ragged edges.
@@ -113,13 +114,15 @@ def _tidy_bursts(power: np.ndarray, level: np.ndarray, low: float, high: float, 
     eighths = [
         [part.mean() + 1e-300 for part in np.array_split(power[start:stop], 8)] for start, stop in runs
     ]
-    return runs if np.median(np.log(eighths).std(1)) < MOST_WAVER else runs[:0]
+    return (
+        runs if np.median(median_abs_deviation(np.log(eighths), 1, scale="normal")) < MOST_WAVER else runs[:0]
+    )
 
 
 def _floor_and_top(level: np.ndarray) -> tuple[float, float]:
     """Two levels of log power, of which either may be rare."""
     ordered = np.sort(level)
-    low, high = ordered[len(ordered) // 500], ordered[-1 - min(len(ordered) // 50, SHORTEST_BURST // 2)]
+    low, high = ordered[int(RARE * len(ordered))], ordered[-1 - min(len(ordered) // 50, SHORTEST_BURST // 2)]
     for _ in range(4):
         split = min(np.searchsorted(ordered, (low + high) / 2), len(ordered) - 1)
         low, high = ordered[split // 2], ordered[(split + len(ordered)) // 2]

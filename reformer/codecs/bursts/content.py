@@ -13,6 +13,7 @@ from reformer.codecs.bursts.schedule import Schedule
 VARIANT = (
     0.25  # of its tokens: a burst that differs less from a repeated one is that message, ended or misread
 )
+LEAST_VARIANT = 8  # tokens
 REPEAT_ERRORS, REPEAT_SLIP = 0.1, 3  # of symbols and in symbols, by which two readings of one message differ
 RECENT = 8  # messages of its transmission, that a burst may repeat
 MOST_CHOICES = 64
@@ -52,21 +53,18 @@ def keyed_content(
     for index in np.unique(originals):
         families[len(bursts[index])][bursts[index].tobytes()] = bursts[index]
     lone = [size for size, family in families.items() if len(family) == 1]
-    tokens = sum(size * len(family) for size, family in families.items())
-    if forget or endless or (len(lone) >= 3 and 2 * sum(lone) > tokens):
+    total = sum(size * len(family) for size, family in families.items())
+    if forget or endless or (len(lone) >= 3 and 2 * sum(lone) > total):
         return writer, _with_random_symbols(bursts, schedule.capture.numpy(), forget, writer, rng), originals
 
     patterns = {
         size: _recombined(np.array(list(each.values())), writer, rng) for size, each in families.items()
     }
-    own = [
-        np.repeat(_pairs(b) != _pairs(bursts[i]), 2)[: len(b)] for b, i in zip(bursts, originals, strict=True)
-    ]
-    return (
-        writer,
-        [np.where(mask, b, patterns[len(b)]) for mask, b in zip(own, bursts, strict=True)],
-        originals,
-    )
+    varied = []
+    for tokens, original in zip(bursts, (bursts[i] for i in originals), strict=True):
+        own = np.repeat(_pairs(tokens) != _pairs(original[: len(tokens)]), 2)[: len(tokens)]
+        varied.append(np.where(own, tokens, patterns[len(original)][: len(tokens)]))
+    return writer, varied, originals
 
 
 def _pairs(tokens: np.ndarray) -> np.ndarray:
@@ -81,14 +79,18 @@ def _originals(bursts: list[np.ndarray], transmissions: np.ndarray) -> np.ndarra
         firsts = {bursts[i].tobytes(): i for i in members[::-1]}
         counts = Counter(bursts[i].tobytes() for i in members).most_common(RECENT)
         repeated = [firsts[name] for name, count in counts if count > 1]
+        repeated.sort(key=lambda first: -len(bursts[first]))
         for i in members:
-            like = (
-                j
-                for j in repeated
-                if len(bursts[j]) == len(bursts[i]) and np.mean(bursts[j] != bursts[i]) < VARIANT
-            )
+            like = (j for j in repeated if _is_variant(bursts[i], bursts[j]))
             originals[i] = next(like, firsts[bursts[i].tobytes()])
     return originals
+
+
+def _is_variant(tokens: np.ndarray, original: np.ndarray) -> bool:
+    """A transmitter may stop in the middle of a repeat."""
+    return (
+        LEAST_VARIANT <= len(tokens) <= len(original) and np.mean(tokens != original[: len(tokens)]) < VARIANT
+    )
 
 
 def _recombined(family: np.ndarray, writer: Writer, rng: np.random.Generator) -> np.ndarray:

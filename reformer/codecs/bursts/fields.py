@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 from scipy.sparse.csgraph import connected_components
 
-NEAR = 12  # symbols
+NEAR = 8  # symbols
 WORD = 8  # symbols: a run of varying ones that is no longer is one number, such as a button's or a nibble
 CHANCE = 0.01  # that any pair of a message's places is taken for tied when none is
 MOST_PLACES = 512  # that are tested for ties

@@ -27,6 +27,7 @@ FITTED_SHARE = 0.6  # of the bursts' samples, that must lie in bursts long enoug
 MOST_WINDOWS = 256
 MOST_BURSTS = 512  # of all captures
 MARGINS = (4, 64)  # samples either side of an edge, over which its ramp is measured
+HEADER = 1.5  # times the preamble: a header follows it, often in a modulation of its own
 KNEE = 0.05  # of a burst's power: OFDM is seldom below it
 
 
@@ -65,7 +66,7 @@ def fit_packets(captures: list[Capture], receiver: Receiver, wanted: str, setup:
         return []
     margin = _margin(each)
     head = len(shared_start([p.samples(margin) for p in packets], margin).samples)
-    x, owners = _insides(each, max(head - margin, margin), margin, setup.generator)
+    x, owners = _insides(each, max(round(HEADER * (head - margin)), margin), margin, setup.generator)
     choices = choose(x, wanted, setup) if len(x) else "no burst is long enough"
     if isinstance(choices, str):
         return []

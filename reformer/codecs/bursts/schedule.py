@@ -75,6 +75,16 @@ class Schedule:
         """(E + 1,): each burst's start, with the captures end to end."""
         return _running(self.samples + self.gap)
 
+    @cached_property
+    def _covered(self) -> Tensor:
+        return _running(self.before + self.samples + self.after)
+
+    @cached_property
+    def _typical(self) -> Tensor:
+        """The running sum of a weight for each burst: its symbols, times the square of how many have as many."""
+        _, which, counts = self.symbols.unique(return_inverse=True, return_counts=True)
+        return _running(self.symbols * counts[which] ** 2)
+
     @property
     def captures(self) -> int:
         return len(self._capture_edges) - 1
@@ -102,7 +112,10 @@ class Schedule:
         low, high = self._capture_edges[capture], self._capture_edges[capture + 1]
         first, last = self.transmission[low, None], self.transmission[high - 1, None]
         heads = self._transmission_edges[first + (u[:, 1::2] * (last + 1 - first)).long()]
-        if as_recording:
+        if as_recording:  # strays, such as another device's bursts, do not open it
+            heads[:, 0] = self._transmission_edges[
+                self.transmission[_pick(self._typical, low, high, u[:, 1])[0]]
+            ]
             previous = torch.where(heads[:, 0] > low, heads[:, 0], high) - 1
             offset = -self._idle_start(heads[:, 0], self.gap[previous], length) * (1 - u[:, 0] / 4)
         else:
@@ -121,10 +134,15 @@ class Schedule:
 
     def _cut(self, low: Tensor, high: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         """A burst between rows `low` and `high`, and an offset from it, uniform over what windows cover."""
-        covered = _running(self.before + self.samples + self.after)
-        place = torch.lerp(covered[low], covered[high], u.double())
-        bursts = torch.searchsorted(covered, place, right=True) - 1
-        return bursts, (place - covered[bursts]).float() - self.before[bursts]
+        bursts, into = _pick(self._covered, low, high, u)
+        return bursts, into - self.before[bursts]
+
+
+def _pick(running: Tensor, low: Tensor, high: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows from `low` to before `high`, by the running sum of their weights, and how far into each `u` falls."""
+    place = torch.lerp(running[low], running[high], u.double())
+    rows = (torch.searchsorted(running, place, right=True) - 1).minimum(high - 1)
+    return rows, (place - running[rows]).float()
 
 
 def _edges(groups: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ MESSAGE_PULSES = 8  # a burst with fewer is a sync pulse, or a stray
 PAUSE_STEP = 1.5  # between the gaps that are tried as the shortest pause
 RECOVERY = 0.4  # of a pulse's width, that an overdriven receiver may add to it
 CROWD_WIDTH, CROWD_SHARE = 0.02, 0.15  # a width is common if that share of the pulses is this near
+SURELY_SHORTER = 0.8
 SAME_DURATION = 0.015
 
 
@@ -164,6 +165,9 @@ def _firsts(train: Train, pause: float) -> np.ndarray:
     counts, durations = np.diff(firsts), rises[firsts[1:] - 1] - rises[firsts[:-1]]
     follows = (counts[:-1] < MESSAGE_PULSES) & (counts[1:] >= MESSAGE_PULSES)
     follows &= gaps[firsts[1:-1] - 1] < np.minimum(REACH * pause, durations[1:] / REACH)
+    between = (counts[:-1] >= MESSAGE_PULSES) & (counts[1:] >= MESSAGE_PULSES)
+    if between.any():  # a pause as long as those between messages is one
+        follows &= gaps[firsts[1:-1] - 1] < SURELY_SHORTER * gaps[firsts[1:-1] - 1][between].min()
     return firsts[np.r_[True, ~follows, True]]
 
 
@@ -173,7 +177,7 @@ def _recurring_share(trains: list[Train]) -> float:
     durations = np.array([np.ptp(train.runs[burst]) for train in trains for burst in train.bursts])
     messages = np.flatnonzero(counts >= MESSAGE_PULSES)
     alike = []
-    for sizes, slack in ((counts[messages], 0.0), (durations[messages], SAME_DURATION)):
+    for sizes, slack in ((counts[messages], 2 * SAME_DURATION), (durations[messages], SAME_DURATION)):
         ordered = np.sort(sizes)
         above = np.searchsorted(ordered, sizes * (1 + slack), "right")
         alike.append(above - np.searchsorted(ordered, sizes * (1 - slack)) - 1)
