@@ -71,9 +71,7 @@ def decode(model: Model, tokens: Tokens, seed: int | None = 0) -> Tensor:
                 if given.shape[1] < count or given.min() < first or given.max() > top:
                     name = model.classes[label]
                     raise ValueError(f"a window of class {name!r} takes {count} tokens from {first} to {top}")
-                settings = {
-                    k: tokens.settings.get(k, torch.zeros(len(ids)))[rows] for k in part.codec.settings
-                }
+                settings = {k: tokens.settings.get(k, torch.zeros(len(ids)))[rows] for k in part.settings}
                 encoded = Encoded(given - first, tokens.channel[rows], settings)
                 windows[rows] = torch.view_as_real(
                     part.decode(encoded, keys[rows], model.window, model.window)[0]

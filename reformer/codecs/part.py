@@ -12,6 +12,7 @@ from reformer.channel.measure import levels
 from reformer.channel.pool import Pool
 from reformer.channel.receiver import Receiver
 from reformer.codecs.base import Clocked, Codec, Encoded
+from reformer.codecs.bursts import windows
 from reformer.codecs.bursts.structure import Bursts, has_bursts
 from reformer.codecs.kinds import LEAST_STEPS
 from reformer.dsp.phasors import derotate, power
@@ -57,19 +58,30 @@ class Part:
     def cleanest_db(self) -> float:
         return math.floor(-100 * math.log10(self.least_noise)) / 10
 
+    @property
+    def settings(self) -> tuple[str, ...]:
+        """The names of what `encode` measures of each window beside its channel."""
+        gated = self.burst_length and not self.codec.traits.keyed
+        return self.codec.settings + (windows.SETTINGS if gated else ())
+
+    def _with_spans(self, encoded: Encoded, x: Tensor) -> Encoded:
+        if self.settings == self.codec.settings:
+            return encoded
+        idle = self.pool.samples.noise * self.pool.samples.gain.square()
+        return windows.with_spans(encoded, x, float(idle.median()))
+
     def encode(self, iq: Tensor, seed: int) -> Encoded:
         batches = (self.receiver.undo(iq) / self.scale).split(max(1, SAMPLES_AT_ONCE // iq.shape[1]))
         encoded = Encoded.cat([self.codec.encode(batch, seed ^ (i << 16)) for i, batch in enumerate(batches)])
-        return encoded._replace(channel=replace(encoded.channel, gain=encoded.channel.gain * self.scale))
+        encoded = encoded._replace(channel=replace(encoded.channel, gain=encoded.channel.gain * self.scale))
+        return self._with_spans(encoded, torch.cat(batches))
 
     def encode_prefix(self, iq: Tensor, seed: int) -> Encoded:
         x = self.receiver.undo(iq)
         encoded = self.codec.encode_prefix(x, seed, self.least_noise)
-        return (
-            self._relocked(x, encoded, seed)
-            if self.codec.traits.symbols and not self.codec.traits.keyed
-            else encoded
-        )
+        if self.codec.traits.symbols and not self.codec.traits.keyed:
+            encoded = self._relocked(x, encoded, seed)
+        return self._with_spans(encoded, x)
 
     def _relocked(self, x: Tensor, encoded: Encoded, seed: int) -> Encoded:
         """A short prefix, or one on a new carrier, may not lock. What it leaves must not become noise."""
@@ -136,7 +148,9 @@ class Part:
     def transmit(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None = None) -> Tensor:
         """The signal (N, length) with no carrier and no background, at a power of 1 while it is on."""
         if not (self.bursts and self.bursts.gate and has_bursts(encoded)):
-            return self._unbroken(encoded, keys, length, prefix)
+            signal = self._unbroken(encoded, keys, length, prefix)
+            cut = windows.SETTINGS[0] in encoded.settings
+            return signal * windows.is_on(encoded.settings, length) if cut else signal
         signal = self._unbroken(encoded, keys, self.bursts.signal_length(self._clocked, length), None)
         return self.bursts.gate.apply(signal, self.bursts.placement(self._clocked, encoded, length), length)
 

@@ -81,7 +81,7 @@ class Schedule:
 
     @cached_property
     def _typical(self) -> Tensor:
-        """The running sum of a weight for each burst: its symbols, times the square of how many have as many."""
+        """The running sum of a weight for each burst: its symbols, times the square of their count."""
         _, which, counts = self.symbols.unique(return_inverse=True, return_counts=True)
         return _running(self.symbols * counts[which] ** 2)
 
@@ -139,7 +139,7 @@ class Schedule:
 
 
 def _pick(running: Tensor, low: Tensor, high: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows from `low` to before `high`, by the running sum of their weights, and how far into each `u` falls."""
+    """Rows from `low` to before `high`, by their running weights, and how far into each `u` falls."""
     place = torch.lerp(running[low], running[high], u.double())
     rows = (torch.searchsorted(running, place, right=True) - 1).minimum(high - 1)
     return rows, (place - running[rows]).float()

@@ -14,12 +14,13 @@ from scipy.ndimage import convolve1d, uniform_filter1d
 from reformer.codecs.pulses.trains import Train
 
 OVERSAMPLING = 4  # points of a shape in each sample
-ROUNDS = 8
+ROUNDS, OVERDRIVEN_ROUNDS = 6, 24  # values far beyond the rails settle slowly
 MOST_MOVE = 0.75  # samples, of an edge in one round
 MOVABLE = 12  # samples: a shorter pulse keeps the edges that it was found with
 BODY = 0.7  # of a pulse, that is clear of its edges
 UNCLIPPED = 0.95  # of the values: with more, the fit has the right level
 DRIVE_SAMPLES = 1 << 14
+OVERDRIVEN = 3  # times the rails
 TINY = 1e-200
 LAGS = (1, 4, 16, 64)  # samples, over which the carrier's advance is measured ever more finely
 STEADY_CARRIER = 0.5  # the coherence at a lag, below which the carrier has moved too far to be read there
@@ -114,6 +115,12 @@ class PulseFit:
         self.middle = self.t - width / 2
 
         self.w = front_end.undo(self.x.astype(complex))
+        # The first guess at clipped values fades towards a pulse's ends.
+        clipped = self.on & (np.maximum(abs(self.x.real), abs(self.x.imag)) >= front_end.high)
+        self.rounds = ROUNDS
+        if clipped.any() and (usual := np.median(abs(self.w[clipped]))) > OVERDRIVEN * front_end.high:
+            self.w[clipped] *= np.maximum(usual / abs(self.w[clipped]), 1)
+            self.rounds = OVERDRIVEN_ROUNDS
         self.carriers = _carriers(self.w * self.on, pulse, self.burst)
         self.offsets, self.noise, self.busy_noise = np.zeros(self.count), 0.0, 0.0
         self._place()
@@ -148,7 +155,7 @@ class PulseFit:
         self.carrier = np.exp(2j * np.pi * cycles)
 
     def run(self) -> Look:
-        for index in range(ROUNDS):
+        for index in range(self.rounds):
             y = self.w * self.carrier.conj()
             self._fit_shapes(y)
             if index and not self.train.chip:
