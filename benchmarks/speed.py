@@ -1,8 +1,9 @@
 """ReFormer beside every peer on this CPU, in one run: tables, and runs/speed.json and runs/speed.png.
 
-python -m benchmarks.speed [PYTEST OPTIONS, such as -k nano]
+python -m benchmarks.speed [--only engines|simulators] [--model FILE ...] [PYTEST OPTIONS, such as -k nano]
 """
 
+import argparse
 import json
 import sys
 from collections import defaultdict
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from matplotlib.figure import Figure
 
+from benchmarks import simulators
 from benchmarks.cpu_peers import LENGTH, PEERS
 from benchmarks.records import print_table
 from benchmarks.shapes import SHAPES
@@ -87,12 +89,10 @@ def plot(rates: Rates) -> Figure:
     return figure
 
 
-def main() -> int:
+def engines(options: list[str]) -> int:
     OUT.parent.mkdir(exist_ok=True)
     cases = Path(__file__).with_name("speed_cases.py")
-    status = pytest.main(
-        [str(cases), "-q", "-rs", f"--benchmark-json={OUT}", "--benchmark-quiet", *sys.argv[1:]]
-    )
+    status = pytest.main([str(cases), "-q", "-rs", f"--benchmark-json={OUT}", "--benchmark-quiet", *options])
     rates: Rates = defaultdict(dict)
     details = {}
     for case in json.loads(OUT.read_text())["benchmarks"]:
@@ -102,6 +102,18 @@ def main() -> int:
     report(rates, details)
     plot(rates).savefig(OUT.with_suffix(".png"))
     return status
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["engines", "simulators"])
+    parser.add_argument(
+        "--model", type=Path, action="append", default=[], help="to time beside the simulators"
+    )
+    chosen, options = parser.parse_known_args()
+    if chosen.only != "engines" and not options:
+        simulators.main(chosen.model)
+    return 0 if chosen.only == "simulators" else engines(options)
 
 
 if __name__ == "__main__":

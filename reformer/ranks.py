@@ -5,13 +5,11 @@ import logging
 import os
 from collections.abc import Iterable
 from functools import cache
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-T = TypeVar("T")
 Device = str | torch.device | None
 CPU = torch.device("cpu")
 log = logging.getLogger(__name__)
@@ -84,7 +82,7 @@ def average(tensors: Iterable[Tensor]) -> None:
         tensor.copy_(total.view_as(tensor) / count())
 
 
-def gather(item: T) -> list[T]:
+def gather[T](item: T) -> list[T]:
     """Every rank's item, in rank order."""
     items = [item] * count()
     if len(items) > 1:

@@ -25,7 +25,11 @@ void require(bool holds, const Message& message) {
 }
 
 // The name of an attribute, made once: that is most of the cost of reading one.
-#define NAMED(name) ([] { static const py::handle text = PyUnicode_InternFromString(#name); return text; }())
+#define NAMED(name)                                                   \
+  ([] {                                                               \
+    static const py::handle text = PyUnicode_InternFromString(#name); \
+    return text;                                                      \
+  }())
 
 struct Type {
   const char* name;
@@ -42,7 +46,8 @@ struct Tensor {
   Tensor(py::handle tensor, const char* name, int device, Type type, const Shape& expected)
       : Tensor(tensor, name, device, type) {
     auto fits = [](int64_t size, int64_t wanted) { return wanted == kAny || size == wanted; };
-    check(std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits), "has the wrong shape");
+    check(std::equal(shape.begin(), shape.end(), expected.begin(), expected.end(), fits),
+          "has the wrong shape");
     check(tensor.attr(NAMED(is_contiguous))().cast<bool>(), "must be contiguous");
   }
 

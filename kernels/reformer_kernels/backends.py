@@ -33,7 +33,7 @@ def probe(operation: str, device: torch.device) -> tuple[ModuleType | None, str 
 
 def choose(operation: str, device: torch.device, backend: str = "auto") -> Callable:
     """An operation as its reference defines it. `auto` says once why it has to fall back."""
-    if backend == "auto" and device == _CPU and not native.unavailable():  # the common case, many times a call
+    if backend == "auto" and device == _CPU and not native.unavailable():  # the common case
         return getattr(native, operation)
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")

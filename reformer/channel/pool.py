@@ -80,7 +80,11 @@ class Pool:
         reals = table.index_select(1, rows)
         reals[: len(most)].addcmul_(most, 2 * u.T[2:] - 1)
         drawn = dict(zip(names, reals.unbind(), strict=True))
-        drawn |= {name: values.index_select(0, rows) for name, values in vars(self.samples).items() if values.is_complex()}
+        drawn |= {
+            name: values.index_select(0, rows)
+            for name, values in vars(self.samples).items()
+            if values.is_complex()
+        }
         settings = {name: drawn.pop(name) for name in self.settings}
         return Channel(**drawn), settings
 
@@ -88,8 +92,14 @@ class Pool:
     def _reals(self) -> tuple[list[str], Tensor, Tensor]:
         """The real values as one table, with their names, and the jitter (J, 1) of its first rows."""
         values = vars(self.samples) | self.settings
-        names = list(dict.fromkeys([*self.jitter, *(name for name in values if not values[name].is_complex())]))
-        return names, torch.stack([values[name] for name in names]), torch.tensor([*self.jitter.values()])[:, None]
+        names = list(
+            dict.fromkeys([*self.jitter, *(name for name in values if not values[name].is_complex())])
+        )
+        return (
+            names,
+            torch.stack([values[name] for name in names]),
+            torch.tensor([*self.jitter.values()])[:, None],
+        )
 
 
 def typical_gap(values: Tensor) -> float:

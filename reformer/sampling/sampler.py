@@ -180,7 +180,7 @@ class Sampler:
             yield self.model.tokenizer.parts[index], fakes.cut(end - size, end)
 
     def _tokens(self, fakes: _Fakes) -> Iterator[tuple[Part, _Fakes, Tensor]]:
-        """Parts with equally many tokens share one call, so that a few fakes of each still fill the engine."""
+        """Parts with equally many tokens share one call, so that a few fakes of each fill the engine."""
         length, alike = self.link.source_length, defaultdict(list)
         for part, own in self._by_part(fakes):
             given = part.given(own.channel_keys, length)
@@ -211,7 +211,11 @@ class Sampler:
             ids[:, : given.tokens.shape[1]] = given.tokens
             self._generate(ids, own.parts, own.token_keys)
             iq = part.decode(
-                given._replace(tokens=ids), own.decoder_keys, self.length - skipped, window, prefix[:, skipped:]
+                given._replace(tokens=ids),
+                own.decoder_keys,
+                self.length - skipped,
+                window,
+                prefix[:, skipped:],
             )
             _put(out, own.places, torch.cat([prefix.to(iq.device), iq[:, prefix.shape[1] - skipped :]], 1))
             if facts.names:

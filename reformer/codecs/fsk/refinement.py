@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -13,8 +12,6 @@ from reformer.codecs.symbols.residual import NEGLIGIBLE, is_significant
 from reformer.dsp.pulses import MAX_PERIOD, MIN_PERIOD, MOST_EMPHASIS, NUDGE, TAPS
 from reformer.dsp.statistics import regress
 from reformer.dsp.symbol_rate import snap
-
-M = TypeVar("M", bound=Modem)
 
 OPEN_EYE = 0.42  # half steps of error, below which few decisions are wrong
 MOST_STEP = 0.25  # of the deviation's logarithm, the pulse's width, and the slip in symbols
@@ -30,7 +27,7 @@ def opened(r: Reception) -> Tensor:
     return errors <= max(min(OPEN_EYE, 2 * float(errors.median())), float(errors.median()))
 
 
-def refine(modem: M, x: Tensor, rounds: int, free_pulse: bool) -> tuple[M, Reception]:
+def refine[M: Modem](modem: M, x: Tensor, rounds: int, free_pulse: bool) -> tuple[M, Reception]:
     r = Reception(modem, x)
     for i in range(rounds):
         r.track(1)

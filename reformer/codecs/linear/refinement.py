@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -17,8 +16,6 @@ from reformer.dsp.pulses import MAX_PERIOD, MIN_PERIOD, NUDGE, TAPS
 from reformer.dsp.statistics import is_uniform, regress
 from reformer.dsp.symbol_rate import snap
 
-M = TypeVar("M", bound=Modem)
-
 AMPLE_SYMBOLS = 600  # with fewer, those at the windows' edges are used too
 LEAST_SLIP = 0.005  # symbols over a window: a period this near a whole number is that number
 RESCUE_WINDOWS = 6  # enough to say where most carriers are
@@ -26,7 +23,7 @@ HALVES = 4  # times the span of the closest half of the carriers, within which t
 CHANCE_LOCK, CHANCE_NATS = 0.15, 10  # nats a symbol and a window, by which a chance lock can beat a true one
 
 
-def refine(modem: M, x: Tensor, least_variances: tuple[float, ...], seed: int) -> tuple[M, Channel]:
+def refine[M: Modem](modem: M, x: Tensor, least_variances: tuple[float, ...], seed: int) -> tuple[M, Channel]:
     """A round for each of the falling `least_variances`: the channel's early errors must not become codes."""
     r = Reception(modem, x, seed)
     if modem.locks and not (modem.phase_noise or modem.is_short(x.shape[1])):  # least squares would lose it
@@ -164,7 +161,7 @@ def _refit_constellation(r: Reception, sure: Tensor, least_variance: float) -> N
     r.decide()
 
 
-def upright(modem: M, channel: Channel) -> M:
+def upright[M: Modem](modem: M, channel: Channel) -> M:
     """Give the codes power 1, and turn them so that phase 0 means the data's own orientation.
 
     Where the data has none, it means the textbook one: a square stands on its side, and any other
