@@ -1,7 +1,7 @@
 """Trained models of outside data beside the signal simulators, core for core. `benchmarks.speed` runs it.
 
-ReFormer goes through `sample_batch` to finished I/Q, with each fake's own channel and an SNR prompt. GNU Radio
-has its channel model. TorchSig's generators have no channel, and are spared their resampling.
+ReFormer goes through `sample_batch` to finished I/Q, with each fake's own channel and an SNR prompt. GNU
+Radio has its channel model. TorchSig's generators have no channel, and are spared their resampling.
 """
 
 import json

@@ -2,6 +2,8 @@
 //
 // `row(job, r, each)` hands `each` the function that writes value i of row r. A CPU's `each` is a vectorised
 // loop, and a GPU's is one call. Choices are made outside that function, so that the loop has no branch.
+// `each.normals(key, write)` also passes the Gaussian of derive(key, i), and `each.phasors(start, step,
+// write)` the phasor of start + step i: a loop has quicker ways to these.
 #pragma once
 
 #include "api.h"
@@ -29,8 +31,7 @@ SCALAR void row(const Counted<T>& job, int64_t r, Each each) {
 template <typename Each>
 SCALAR void row(const ComplexNormal& job, int64_t r, Each each) {
   float* out = job.out + 2 * r * job.count;
-  const uint64_t key = job.keys[r];
-  each([=](int i) { put(out, i, complex_normal(derive(key, i))); });
+  each.normals(job.keys[r], [=](int i, Complex normal) { put(out, i, normal); });
 }
 
 template <typename T, typename Each>
@@ -52,10 +53,9 @@ SCALAR void row(const Tone& job, int64_t r, Each each) {
   float* out = job.out + 2 * r * job.count;
   const uint64_t start = fixed_phase(job.phase[r]), step = fixed_phase(job.frequency[r]);
   const float size = one_if_finite(job.phase[r] + job.frequency[r]);
-  const auto at = [=](int i) { return phasor((start + step * i) >> 32) * size; };
-  if (!job.signal) return each([=](int i) { put(out, i, at(i)); });
+  if (!job.signal) return each.phasors(start, step, [=](int i, Complex turn) { put(out, i, turn * size); });
   const float* signal = job.signal + 2 * r * job.count;
-  each([=](int i) { put(out, i, get(signal, i) * at(i)); });
+  each.phasors(start, step, [=](int i, Complex turn) { put(out, i, get(signal, i) * (turn * size)); });
 }
 
 // Lagrange's weights of four samples in a row, for a time `t` after the second.
@@ -130,9 +130,8 @@ SCALAR void row(const FrontEnd& job, int64_t r, Each each) {
     put(out, i, (w + image * Complex{w.re, -w.im} + dc) * gain);
   };
   if (!job.keys) return each([=](int i) { finish(i, {0, 0}); });
-  const uint64_t key = job.keys[r];
   const float spread = job.spread[r];
-  each([=](int i) { finish(i, complex_normal(derive(key, i)) * spread); });
+  each.normals(job.keys[r], [=](int i, Complex normal) { finish(i, normal * spread); });
 }
 
 }  // namespace

@@ -41,30 +41,29 @@ SCALAR To same_bits(From from) {
   return to;
 }
 
-// Output number `counter` of the SplitMix64 stream that starts at `key`.
-SCALAR uint64_t derive(uint64_t key, uint64_t counter) {
-  uint64_t bits = key + (counter + 1) * 0x9E3779B97F4A7C15u;
+// SplitMix64: the state grows by kGolden at each step, and is mixed into the output.
+constexpr uint64_t kGolden = 0x9E3779B97F4A7C15u;
+SCALAR uint64_t mixed(uint64_t bits) {
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9u;
   bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBu;
   return bits ^ (bits >> 31);
 }
+
+// Output number `counter` of the stream that starts at `key`.
+SCALAR uint64_t derive(uint64_t key, uint64_t counter) { return mixed(key + (counter + 1) * kGolden); }
 
 // Strictly between 0 and 1, from the low 23 bits.
 SCALAR float fraction(uint32_t bits) { return (float(int32_t(bits & 0x7FFFFF)) + 0.5f) * (1.f / (1 << 23)); }
 
 SCALAR float uniform(uint64_t key, uint64_t counter) { return fraction(derive(key, counter) >> 41); }
 
-// exp(2 pi j phase / 2^32), within 3e-7: Taylor's series about the nearer of 0 and pi.
+// exp(2 pi j phase / 2^32), within 3e-7: minimax polynomials about the nearer of 0 and pi.
 SCALAR Complex phasor(uint32_t phase) {
   const uint32_t flip = (phase + 0x40000000u) & 0x80000000u;
   const float x = float(int32_t(phase - flip)) * (6.283185307179586f / 4294967296.f), s = x * x;
-  const float cosine =
-      1 + s * (-1.f / 2 +
-               s * (1.f / 24 +
-                    s * (-1.f / 720 + s * (1.f / 40320 + s * (-1.f / 3628800 + s * (1.f / 479001600))))));
+  const float cosine = 1 + s * (-0.49999931f + s * (0.041663989f + s * (-0.0013855927f + s * 2.3194380e-5f)));
   const float sine =
-      x +
-      x * s * (-1.f / 6 + s * (1.f / 120 + s * (-1.f / 5040 + s * (1.f / 362880 + s * (-1.f / 39916800)))));
+      x + x * s * (-0.16666657f + s * (0.0083330171f + s * (-1.9806615e-4f + s * 2.6000541e-6f)));
   return {same_bits<float>(same_bits<uint32_t>(cosine) ^ flip),
           same_bits<float>(same_bits<uint32_t>(sine) ^ flip)};
 }
@@ -78,11 +77,9 @@ SCALAR float logarithm(float x) {
          t * (2 + s * (2.f / 3 + s * (2.f / 5 + s * (2.f / 7 + s * (2.f / 9)))));
 }
 
-// A circular Gaussian value of power 1, by Box and Muller's transform of the two halves of `bits`.
-SCALAR Complex complex_normal(uint64_t bits) {
-  const float radius = sqrtf(-logarithm(fraction(bits)));
-  return phasor((uint32_t(bits >> 32) << 9) + (1 << 8)) * radius;
-}
+// Box and Muller: with 23 random bits each, their product is a circular Gaussian value of power 1.
+SCALAR float rayleigh(uint32_t bits) { return sqrtf(-logarithm(fraction(bits))); }
+SCALAR Complex direction(uint32_t bits) { return phasor((bits << 9) + (1 << 8)); }
 
 // The part of `cycles` beyond a whole number, in units of 2^-64, so that sums of phases wrap by themselves.
 SCALAR uint64_t fixed_phase(double cycles) {

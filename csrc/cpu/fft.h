@@ -12,6 +12,12 @@ namespace {
 
 // One complex value for each lane.
 struct Lanes {
+  Lanes() = default;
+  INLINE Lanes(Floats re, Floats im) : re(re), im(im) {}
+  // GCC copies a plain struct in halves of vectors, and a load of a whole one then waits for both stores.
+  INLINE Lanes(const Lanes& other) : re(other.re), im(other.im) {}
+  INLINE void operator=(const Lanes& other) { re = other.re, im = other.im; }
+
   Floats re, im;
 };
 
@@ -36,26 +42,39 @@ INLINE Lanes phasors(const uint64_t* start, const uint64_t* step, int64_t n) {
   return {load(re), load(im)};
 }
 
-// The lanes of half kHalf of `a` and of `b`, in turns.
-template <int kHalf, int... kLane>
+// Within each kSpan lanes, those of half kHalf of `a` and of `b` in turns, kUnit at a time.
+template <int kHalf, int kUnit, int kSpan, int... kLane>
 INLINE Floats zipped(Floats a, Floats b, std::integer_sequence<int, kLane...>) {
+  constexpr auto source = [](int lane) {
+    const int unit = lane % kSpan / kUnit;
+    return unit % 2 * kLanes + lane / kSpan * kSpan + kHalf * kSpan / 2 + unit / 2 * kUnit + lane % kUnit;
+  };
 #ifdef __clang__
-  return __builtin_shufflevector(a, b, (kHalf * kLanes + kLane) / 2 + kLane % 2 * kLanes...);
+  return __builtin_shufflevector(a, b, source(kLane)...);
 #else
-  return __builtin_shuffle(a, b, Ints{(kHalf * kLanes + kLane) / 2 + kLane % 2 * kLanes...});
+  return __builtin_shuffle(a, b, Ints{source(kLane)...});
 #endif
 }
 
-INLINE void transpose(Floats (&rows)[kLanes]) {
+// Transposes each square of units that lies in kSpan lanes of as many rows.
+template <int kUnit, int kSpan>
+INLINE void transpose_squares(Floats (&rows)[kLanes]) {
   constexpr std::make_integer_sequence<int, kLanes> kAll;
-  UNROLL for (int round = 1; round < kLanes; round *= 2) {
+  UNROLL for (int round = kUnit; round < kSpan; round *= 2) {
     Floats mixed[kLanes];
-    UNROLL for (int r = 0; r < kLanes / 2; ++r) {
-      mixed[2 * r] = zipped<0>(rows[r], rows[r + kLanes / 2], kAll);
-      mixed[2 * r + 1] = zipped<1>(rows[r], rows[r + kLanes / 2], kAll);
+    UNROLL for (int r = 0; r < kLanes; ++r) {
+      const int unit = r % kSpan / kUnit, first = r / kSpan * kSpan + unit / 2 * kUnit + r % kUnit;
+      const Floats a = rows[first], b = rows[first + kSpan / 2];
+      mixed[r] = unit % 2 ? zipped<1, kUnit, kSpan>(a, b, kAll) : zipped<0, kUnit, kSpan>(a, b, kAll);
     }
     UNROLL for (int r = 0; r < kLanes; ++r) rows[r] = mixed[r];
   }
+}
+
+// Shuffles are quickest within four lanes, or of whole fours.
+INLINE void transpose(Floats (&rows)[kLanes]) {
+  transpose_squares<1, 4>(rows);
+  transpose_squares<4, kLanes>(rows);
 }
 
 // Hands `count` complex values from each of `rows` rows to take(index, lanes). Other lanes are 0.
@@ -93,6 +112,66 @@ INLINE void out_of_lanes(float* to, int64_t rows, int64_t count, Make make) {
     const Lanes value = make(i);
     for (int r = 0; r < rows; ++r)
       to[2 * (r * count + i)] = value.re[r], to[2 * (r * count + i) + 1] = value.im[r];
+  }
+}
+
+// Calls `run` with `radix` as a constant, or with 0 for a rare one.
+template <typename Run>
+INLINE void with_radix(int radix, Run run) {
+  switch (radix) {
+    case 2:
+      return run(std::integral_constant<int, 2>{});
+    case 3:
+      return run(std::integral_constant<int, 3>{});
+    case 4:
+      return run(std::integral_constant<int, 4>{});
+    case 5:
+      return run(std::integral_constant<int, 5>{});
+    case 7:
+      return run(std::integral_constant<int, 7>{});
+    case 11:
+      return run(std::integral_constant<int, 11>{});
+    default:
+      return run(std::integral_constant<int, 0>{});
+  }
+}
+
+// A loop that is unrolled if its count is known.
+template <int kCount, typename Body>
+INLINE void each_of(int count, Body body) {
+  if constexpr (kCount > 0) {
+    UNROLL for (int i = 0; i < kCount; ++i) body(i);
+  } else {
+    for (int i = 0; i < count; ++i) body(i);
+  }
+}
+
+// out[q apart] = sum_j a[j] roots[j q mod radix], for a radix that is 2, 4 or odd.
+template <int kRadix>
+INLINE void butterfly(Lanes* a, int radix, const Complex* roots, Lanes* out, int apart) {
+  if constexpr (kRadix == 2) {
+    out[0] = a[0] + a[1], out[apart] = a[0] - a[1];
+  } else if constexpr (kRadix == 4) {
+    const Lanes even = a[0] + a[2], odd = a[1] + a[3], along = a[0] - a[2], across = times_j(a[1] - a[3]);
+    out[0] = even + odd, out[apart] = along + across, out[2 * apart] = even - odd,
+    out[3 * apart] = along - across;
+  } else {  // inputs j and -j meet the same cosine and opposite sines, and so do outputs q and -q
+    Lanes total = a[0];
+    each_of<kRadix / 2>(radix / 2, [&](int i) {
+      const Lanes sum = a[i + 1] + a[radix - 1 - i];
+      a[radix - 1 - i] = a[i + 1] - a[radix - 1 - i], a[i + 1] = sum, total = total + sum;
+    });
+    out[0] = total;
+    each_of<kRadix / 2>(radix / 2, [&](int q) __attribute__((always_inline)) {
+      Lanes cosines = a[0], sines{};
+      int turn = 0;
+      each_of<kRadix / 2>(radix / 2, [&](int i) __attribute__((always_inline)) {
+        turn += turn + q + 1 < radix ? q + 1 : q + 1 - radix;
+        cosines = cosines + a[i + 1] * roots[turn].re, sines = sines + a[radix - 1 - i] * roots[turn].im;
+      });
+      out[(q + 1) * apart] = cosines + times_j(sines),
+                    out[(radix - 1 - q) * apart] = cosines - times_j(sines);
+    });
   }
 }
 
@@ -138,54 +217,43 @@ class Fft {
     }
   }
 
+  // Depth first, so that the smaller transforms stay in the nearest cache.
   void transform(Lanes* x, int size, int level) const {
-    const int radix = radices_[level], each = size / radix;
-    for (int j = 0; each > 1 && j < radix; ++j) transform(x + j * each, each, level + 1);
-    switch (radix) {
-      case 2:
-        return combine<2>(x, each, 2);
-      case 3:
-        return combine<3>(x, each, 3);
-      case 4:
-        return combine<4>(x, each, 4);
-      case 5:
-        return combine<5>(x, each, 5);
-      case 7:
-        return combine<7>(x, each, 7);
-      default:
-        return combine<0>(x, each, radix);
+    const int radix = radices_[level], each = size / radix, last = radices_[levels_ - 1];
+    if (level + 2 >= levels_) {
+      with_radix(last, [&](auto known) { start<known>(x, size, last); });
+    } else {
+      for (int j = 0; j < radix; ++j) transform(x + j * each, each, level + 1);
     }
+    if (each > 1) with_radix(radix, [&](auto known) { combine<known>(x, each, radix); });
   }
 
   // One transform from `radix` of `each` values, which lie one after another. kRadix is 0 if it is not known.
   template <int kRadix>
-  INLINE void combine(Lanes* x, int each, int given_radix) const {
-    const int radix = kRadix ? kRadix : given_radix, root = size_ / radix, step = root / each;
-    const Complex* twiddles = twiddles_;
+  [[gnu::noinline, gnu::flatten]] void combine(Lanes* __restrict x, int each, int given_radix) const {
+    constexpr int kRoom = kRadix ? kRadix : kMaxRadix;
+    const int radix = kRadix ? kRadix : given_radix, step = size_ / radix / each;
+    const Complex* __restrict twiddles = twiddles_;
+    Complex roots[kRoom];
+    each_of<kRadix>(radix, [&](int j) { roots[j] = twiddles[j * step * each]; });
     for (int k = 0; k < each; ++k, ++x) {
-      Lanes a[kRadix ? kRadix : kMaxRadix];
-      for (int j = 0; j < radix; ++j) a[j] = j && k ? x[j * each] * twiddles[j * k * step] : x[j * each];
-      if constexpr (kRadix == 2) {
-        x[0] = a[0] + a[1], x[each] = a[0] - a[1];
-      } else if constexpr (kRadix == 4) {
-        const Lanes even = a[0] + a[2], odd = a[1] + a[3], along = a[0] - a[2], across = times_j(a[1] - a[3]);
-        x[0] = even + odd, x[each] = along + across, x[2 * each] = even - odd, x[3 * each] = along - across;
-      } else {  // inputs j and -j meet the same cosine and opposite sines, and so do outputs q and -q
-        Lanes total = a[0];
-        for (int j = 1; 2 * j < radix; ++j) {
-          const Lanes sum = a[j] + a[radix - j];
-          a[radix - j] = a[j] - a[radix - j], a[j] = sum, total = total + sum;
-        }
-        x[0] = total;
-        for (int q = 1; 2 * q < radix; ++q) {
-          Lanes cosines = a[0], sines{};
-          for (int j = 1, turn = q; 2 * j < radix; ++j, turn += turn + q < radix ? q : q - radix) {
-            cosines = cosines + a[j] * twiddles[turn * root].re;
-            sines = sines + a[radix - j] * twiddles[turn * root].im;
-          }
-          x[q * each] = cosines + times_j(sines), x[(radix - q) * each] = cosines - times_j(sines);
-        }
-      }
+      Lanes a[kRoom];
+      each_of<kRadix>(radix, [&](int j) { a[j] = j ? x[j * each] * twiddles[j * k * step] : x[0]; });
+      butterfly<kRadix>(a, radix, roots, x, each);
+    }
+  }
+
+  // The first transforms, which lie side by side and need no twiddles.
+  template <int kRadix>
+  [[gnu::noinline, gnu::flatten]] void start(Lanes* __restrict x, int count, int given_radix) const {
+    constexpr int kRoom = kRadix ? kRadix : kMaxRadix;
+    const int radix = kRadix ? kRadix : given_radix, step = size_ / radix;
+    Complex roots[kRoom];
+    each_of<kRadix>(radix, [&](int j) { roots[j] = twiddles_[j * step]; });
+    for (const Lanes* end = x + count; x < end; x += radix) {
+      Lanes a[kRoom];
+      each_of<kRadix>(radix, [&](int j) { a[j] = x[j]; });
+      butterfly<kRadix>(a, radix, roots, x, 1);
     }
   }
 

@@ -44,13 +44,43 @@ void decode(const Decoding& job, Worklist& work) {
 struct Looper {
   template <typename Job>
   [[gnu::flatten]] static void run(const Job& job) {
-    for (int64_t r = 0; r < job.rows; ++r) {
-      row(job, r, [count = int(job.count)](auto write) {
+    for (int64_t r = 0; r < job.rows; ++r) row(job, r, Looper{int(job.count)});
+  }
+
+  template <typename Write>
+  INLINE void operator()(Write write) const {
 #pragma omp simd
-        for (int i = 0; i < count; ++i) write(i);
-      });
+    for (int i = 0; i < count; ++i) write(i);
+  }
+
+  template <typename Write>
+  INLINE void phasors(uint64_t phase, uint64_t step, Write write) const {
+    const int all = count;
+#pragma omp simd linear(phase : step)
+    for (int i = 0; i < all; ++i) write(i, phasor(phase >> 32)), phase += step;
+  }
+
+  // In three short loops: one long chain of operations would leave most of the core waiting.
+  template <typename Write>
+  INLINE void normals(uint64_t state, Write write) const {
+    constexpr int kStretch = 256;
+    for (int first = 0; first < count; first += kStretch) {
+      const int some = least(kStretch, count - first);
+      uint32_t low[kStretch], high[kStretch];
+      float radius[kStretch];
+#pragma omp simd linear(state : kGolden)
+      for (int i = 0; i < some; ++i) {
+        const uint64_t bits = mixed(state += kGolden);
+        low[i] = bits, high[i] = bits >> 32;
+      }
+#pragma omp simd
+      for (int i = 0; i < some; ++i) radius[i] = rayleigh(low[i]);
+#pragma omp simd
+      for (int i = 0; i < some; ++i) write(first + i, direction(high[i]) * radius[i]);
     }
   }
+
+  int count;
 };
 
 // Short stretches are added in float32, and their sums in float64.

@@ -8,6 +8,25 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kValues = 8;  // of a pointwise job, that a thread writes
 
+// One value of a pointwise job's row.
+struct One {
+  template <typename Write>
+  DEVICE void operator()(Write write) const {
+    write(i);
+  }
+  template <typename Write>
+  DEVICE void phasors(uint64_t start, uint64_t step, Write write) const {
+    write(i, phasor((start + step * i) >> 32));
+  }
+  template <typename Write>
+  DEVICE void normals(uint64_t key, Write write) const {
+    const uint64_t bits = derive(key, i);
+    write(i, direction(bits >> 32) * rayleigh(bits));
+  }
+
+  int i;
+};
+
 template <typename Job>
 __global__ void __launch_bounds__(kThreads) pointwise_kernel(Job job) {
   const int64_t first = int64_t{blockIdx.x} * kThreads * kValues;
@@ -15,8 +34,7 @@ __global__ void __launch_bounds__(kThreads) pointwise_kernel(Job job) {
   const unsigned count = job.count, start = first - first_row * job.count;
 #pragma unroll 2
   for (unsigned i = start + threadIdx.x; i < start + kThreads * kValues; i += kThreads) {
-    if (first_row + i / count < job.rows)
-      row(job, first_row + i / count, [=](auto write) { write(i % count); });
+    if (first_row + i / count < job.rows) row(job, first_row + i / count, One{int(i % count)});
   }
 }
 
