@@ -98,6 +98,28 @@ def test_format_2_opens_with_the_same_logits_and_fakes_from_every_codec():
     torch.testing.assert_close(fakes, expected["fakes"], atol=0.02, rtol=0)
 
 
+def test_a_format_2_checkpoint_resumes_to_the_model_and_fakes_of_its_release(tmp_path, monkeypatch):
+    """The release that wrote the checkpoint went on from it to `resumed`. One class has coloured noise."""
+    folder = FIXTURES.with_name("format-2")
+    shutil.copy(folder / "default.checkpoint", tmp_path / "run")
+    step, steps = loop._step, []
+    monkeypatch.setattr(loop, "_step", lambda *args: steps.append(args) or step(*args))
+    options = {"steps": 24, "layers": 1, "width": 8, "heads": 2, "device": "cpu", "progress": False}
+    data = reformer.load_signals(folder / "checkpoint-data.npz")
+    model = reformer.train(data, checkpoint=tmp_path / "run", **options)
+    released, expected = (
+        reformer.load(folder / "resumed.safetensors"),
+        load_file(folder / "resumed-expected.safetensors"),
+    )
+    assert len(steps) == 9
+    assert model.history["prior"][-1][2] == pytest.approx(released.history["prior"][-1][2], rel=0.03)
+    for ours, theirs in zip(model.tokenizer.parts, released.tokenizer.parts, strict=True):
+        assert ours.codec.weights.equal(theirs.codec.weights)
+        assert ours.background.colour.equal(theirs.background.colour)
+    fakes = reformer.sample_batch(released, expected["labels"], seed=0, backend="reference", device="cpu")
+    torch.testing.assert_close(fakes, expected["fakes"], atol=0.02, rtol=0)
+
+
 def test_a_field_that_a_file_lacks_takes_its_default_and_an_unknown_codec_is_named(default_model, tmp_path):
     default_model.save(path := tmp_path / "model")
     edit(path, lambda header, _: header["tokenizer"]["codecs"][0]["state"].pop("offset"))
