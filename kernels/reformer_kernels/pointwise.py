@@ -1,5 +1,6 @@
 """The launchers of the pointwise kernels. The CPU's module and the GPU's build them from one source."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -26,9 +27,13 @@ class Pointwise:
         return self._counted(self.module().uniform, torch.float32, keys, counters)
 
     def _counted(self, kernel: Callable, dtype: torch.dtype, keys: Tensor, counters: Tensor | int) -> Tensor:
-        if not isinstance(counters, int):
-            counters = torch.as_tensor(counters, dtype=torch.int64, device=keys.device)
-            keys, counters = torch.broadcast_tensors(keys, counters)
+        if isinstance(counters, Tensor):
+            if counters.dtype != torch.int64 or counters.device != keys.device:
+                counters = counters.to(keys.device, torch.int64)
+            if counters.shape != keys.shape:
+                keys, counters = torch.broadcast_tensors(keys, counters)
+        else:
+            counters = operator.index(counters)
         out = torch.empty_like(keys, dtype=dtype, memory_format=torch.contiguous_format)
         kernel(
             _rows(keys),

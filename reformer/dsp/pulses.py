@@ -160,18 +160,16 @@ class Pulse:
         """Symbols (..., N, count) -> samples (..., N, length) of the same power."""
         band, delay, taps = self._through(values.shape[-1], path)
         clock = path.clock if path.clock is not None and path.clock.any() else None
-        rows = torch.broadcast_tensors(values[..., 0], delay)[0].shape
+        step, shape = math.ceil(INTERPOLATED_PERIOD / self.period), choose("shape", values.device)
+        if values.shape[:-1] == delay.shape:
+            return shape(values, band, delay, taps, clock, step, length)
+        rows = torch.broadcast_shapes(values.shape[:-1], delay.shape)
 
         def each(x: Any, *rest: int) -> Any:
-            return (
-                x
-                if x is None or (x.shape == (*rows, *rest) and len(rows) == 1)
-                else x.expand(*rows, *rest).reshape(-1, *rest)
-            )
+            return None if x is None else x.expand(*rows, *rest).reshape(-1, *rest)
 
-        arguments = each(values, values.shape[-1]), band, each(delay), each(taps, TAPS), each(clock)
-        step = math.ceil(INTERPOLATED_PERIOD / self.period)
-        return choose("shape", values.device)(*arguments, step, length).unflatten(0, rows)
+        spread = each(values, values.shape[-1]), band, each(delay), each(taps, TAPS), each(clock)
+        return shape(*spread, step, length).unflatten(0, rows)
 
     def through_each_tap(self, values: Tensor, timing: Tensor, length: int) -> Tensor:
         """(N, TAPS, length): what a unit of each tap adds to `shape`."""

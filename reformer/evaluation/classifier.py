@@ -54,6 +54,7 @@ class Classifier:
             np.add.at(counts, (relabel(signals, self.classes).labels, self.logits(signals).argmax(1)), 1)
         return counts
 
+    @float32()
     @torch.no_grad()
     def _run(self, function: Callable[[Tensor], Tensor], signals: Signals) -> np.ndarray:
         if not len(signals):

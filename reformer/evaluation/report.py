@@ -32,6 +32,7 @@ from reformer.quality import VERDICTS
 from reformer.ranks import Device
 from reformer.sampling.batch import sample_signals
 from reformer.tokens import decode, encode
+from reformer_kernels.precision import float32
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ class Report(Findings):
         save_report(self, path, overwrite)
 
 
+@float32()
 def evaluate(
     real: Signals,
     fakes: Signals | Model,

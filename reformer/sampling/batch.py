@@ -53,17 +53,17 @@ def sample_batch(model: Model, labels: Any, n: int | None = None, **options: Any
         out = torch.from_numpy(room).view(-1, 2, sampler.length)
     else:
         out = torch.empty(n * len(classes), 2, sampler.length, device=sampler.asked)
-    numbers = (n * numbers_within_class(classes)[:, None] + torch.arange(n)).flatten()
-    sampler.fill(out, classes.repeat_interleave(n), numbers)
+    labels = torch.from_numpy(classes.numpy().repeat(n))
+    sampler.fill(out, labels, numbers_within_class(labels))
     return out
 
 
 def numbers_within_class(labels: Tensor) -> Tensor:
     """How many equal labels come before each."""
-    ordered, order = labels.sort(stable=True)
-    return torch.empty_like(order).scatter_(
-        0, order, torch.arange(len(order)) - torch.searchsorted(ordered, ordered)
-    )
+    order = labels.numpy().argsort(stable=True)
+    ordered, numbers = labels.numpy()[order], np.empty_like(order)
+    numbers[order] = np.arange(len(order)) - ordered.searchsorted(ordered)
+    return torch.from_numpy(numbers)
 
 
 @float32()

@@ -156,23 +156,26 @@ class Sampler:
         return clear_parts(self.model.tokenizer, label, snr_db[1] if snr_db else -math.inf)
 
     def _make(self, out: Tensor, facts: Facts, fakes: _Fakes) -> None:
-        @torch.inference_mode()
-        def decode(part: Part, tokens: Tensor, own: _Fakes) -> None:
-            keys = own.channel_keys, own.decoder_keys
-            iq, known = self.link.deliver(part, tokens, *keys, own.numbers, facts.names)
-            _put(out, own.places, iq)
-            facts.add(own.places, known)
-
         made, most = max(self.link.source_length, self.length), DECODE_SAMPLES[self.device.type]
         if self.device.type == "cpu":
             most = min(most, max(most // 16, made * math.ceil(len(fakes.parts) / torch.get_num_threads())))
         size = max(1, most // made)
         jobs = [
-            partial(decode, part, tokens[first : first + size], own.cut(first, first + size))
+            partial(
+                self._decode, out, facts, part, tokens[first : first + size], own.cut(first, first + size)
+            )
             for part, own, tokens in self._tokens(fakes)
             for first in range(0, len(tokens), size)
         ]
         side_by_side(jobs, self.device.type == "cpu")
+
+    def _decode(self, out: Tensor, facts: Facts, part: Part, tokens: Tensor, own: _Fakes) -> None:
+        with torch.inference_mode():
+            iq, known = self.link.deliver(
+                part, tokens, own.channel_keys, own.decoder_keys, own.numbers, facts.names
+            )
+            _put(out, own.places, iq)
+        facts.add(own.places, known)
 
     def _by_part(self, fakes: _Fakes) -> Iterator[tuple[Part, _Fakes]]:
         indices, sizes = (values.tolist() for values in fakes.parts.unique_consecutive(return_counts=True))

@@ -1,10 +1,13 @@
 """Comparisons of what a device makes with the reference, which several test files make."""
 
+from contextlib import nullcontext
 from unittest.mock import patch
 
 import torch
+import torch.nn.functional as F
 
 import reformer
+from reformer.prior.transformer import PROMPT
 from reformer.sampling.sampler import Sampler
 from reformer_kernels import reference, reference_signals
 from reformer_kernels.weights import Draw
@@ -44,11 +47,11 @@ def check_generation(generate, device, w, count=2, length=3, draw=Draw(), given=
     return tokens
 
 
-def check_fakes(model, device, n, labels=None, **options):
-    """Holds each token drawn on `device` to the reference's chances, and each fake to the CPU's decoding.
+def check_fakes(model, device, n, labels=None, around=nullcontext, **options):
+    """Holds each token drawn on `device` to the network's chances, and each fake to the CPU's decoding.
 
     A draw near the edge between two codes may fall either way, and then the rest differs. So the CPU is given
-    the device's tokens.
+    the device's tokens. Only the device's call is made inside `around`.
     """
     labels, drawn, generate = labels or range(len(model.classes)), {}, Sampler._generate
 
@@ -59,9 +62,9 @@ def check_fakes(model, device, n, labels=None, **options):
 
     def give(sampler, tokens, parts, keys):
         given, free = map(torch.stack, zip(*map(drawn.get, keys.tolist()), strict=True))
-        w = model.weights(tokens.device)
-        logits = torch.empty(*tokens.shape, w.embed.shape[1])
-        reference.generate(w, parts, keys, tokens.copy_(given), Draw(), logits)
+        tokens.copy_(given)
+        with torch.no_grad():
+            logits = model.prior(parts, F.pad(given[:, :-1], (1, 0), value=PROMPT))
         chances, u = (
             logits.softmax(2),
             reference_signals.uniform(keys[:, None], torch.arange(tokens.shape[1])),
@@ -69,10 +72,11 @@ def check_fakes(model, device, n, labels=None, **options):
         own, top = (x.gather(2, given[..., None])[..., 0] for x in (chances, chances.cumsum(2)))
         assert ((u > top - own - CHANCE_ERROR) & (u < top + CHANCE_ERROR))[free].all()
 
-    with patch.object(Sampler, "_generate", keep):
+    with around(), patch.object(Sampler, "_generate", keep):
         found = reformer.sample_batch(model, labels, n, seed=0, device=device, backend="native", **options)
+        assert found.device == device
+        found = found.cpu()
     with patch.object(Sampler, "_generate", give):
         expected = reformer.sample_batch(model, labels, n, seed=0, device="cpu", **options)
-    assert found.device == device
-    errors = (found.cpu() - expected).square().sum((1, 2)) / expected.square().sum((1, 2)).clamp(min=1e-30)
+    errors = (found - expected).square().sum((1, 2)) / expected.square().sum((1, 2)).clamp(min=1e-30)
     assert errors.max() < FAKE_ERROR

@@ -7,6 +7,7 @@ tensor is on the device if its storage is in a set, so views follow it. Launches
 import contextlib
 import weakref
 from collections import Counter
+from functools import cache
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from tests.gpu import emulation
 
 aten = torch.ops.aten
 CPU = torch.device("cpu")
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 INDEXING = {
     aten.index,
     aten.index_put,
@@ -39,6 +41,7 @@ class Pretend:
     def __init__(self, name):
         self.device, self.storages, self.operations = torch.device(name), weakref.WeakSet(), Counter()
         self.generators = []
+        self.within = False  # a call on the device, whose temporaries are there too
 
     def holds(self, tensor):
         with torch._C.DisableTorchFunction():
@@ -97,7 +100,11 @@ class Names(TorchFunctionMode):
         if name == "tolist":
             pretend.operations[name] += there
         if not (asked is not None or (there and name in ("new_tensor", "__deepcopy__"))):
-            return function(*args, **kwargs)
+            pretend.within = any(pretend.holds(x) for x in tree_leaves(args) if isinstance(x, Tensor))
+            try:
+                return function(*args, **kwargs)
+            finally:
+                pretend.within = False
         with _disable_current_modes():
             made = function(*args, **kwargs | ({"device": CPU} if pretend.is_meant(asked) else {}))
         pretend.operations[name] += there and "empty" not in name
@@ -127,18 +134,18 @@ class Rules(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         pretend, kwargs, family = self.pretend, kwargs or {}, function.overloadpacket
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        if not any(map(pretend.holds, tensors)):
+        if not (any(map(pretend.holds, tensors)) if tensors else pretend.within):
             return function(*args, **kwargs)
-        if torch.is_inference_mode_enabled():  # there, composite operations arrive whole
+        if torch._C._dispatch_has_kernel_for_dispatch_key(
+            function.name(), COMPOSITE
+        ):  # whole in inference mode
             with self:
-                if (result := function.decompose(*args, **kwargs)) is not NotImplemented:
-                    return result
+                return function._op_dk(COMPOSITE, *args, **kwargs)
         operands = [args[0], *args[2:3]] if family in INDEXING else tensors
         strays = [t for t in operands if isinstance(t, Tensor) and t.ndim and not pretend.holds(t)]
         if function._schema.is_mutable and not pretend.holds(tensors[0]):
             strays.append(tensors[0])
-        in_backward = torch._C._current_graph_task_id() >= 0  # autograd makes its zeros on the true device
-        if strays and family is not aten.copy_ and not in_backward:
+        if strays and family is not aten.copy_:
             raise MixedDevices(f"{function} has a CPU tensor {tuple(strays[0].shape)}")
         result = function(*args, **kwargs)
         pretend.operations[family.__name__] += not (function.is_view or family in NO_WORK)
@@ -146,6 +153,12 @@ class Rules(TorchDispatchMode):
             if isinstance(leaf, Tensor):
                 pretend.place(leaf, True)
         return result
+
+
+@cache
+def _checked(device, check=engine.unavailable.__wrapped__):
+    """The kernels' first-use check, kept apart from that of a true GPU."""
+    return check(device)
 
 
 @contextlib.contextmanager
@@ -174,9 +187,9 @@ def pretending(name="cuda:0"):
         patch.setattr(torch.cuda, "default_generators", [torch.default_generator.clone_state()])
         patch.setattr(torch.cuda, "get_rng_state", lambda device: None)
         patch.setattr(torch.cuda, "set_rng_state", lambda state, device: None)
+        patch.setattr(engine, "unavailable", _checked)
         try:
             with Names(pretend), Rules(pretend):
                 yield pretend
         finally:
-            engine.unavailable.cache_clear()
             ranks._tried.cache_clear()
