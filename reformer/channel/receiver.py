@@ -20,6 +20,7 @@ LEVELS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 MIN_BURST = 7  # samples at the rails that count as a saturated carrier rather than a noise peak
 SHARE_SAMPLES = 33
+FREE_SHARE = 0.08  # of a burst's samples: fewer that are not clipped may be those that noise has pulled in
 DECLIP_ROUNDS = 60
 
 
@@ -93,6 +94,13 @@ class Receiver:
             counts = F.avg_pool1d(counts, SHARE_SAMPLES, 1, SHARE_SAMPLES // 2)
         share = counts[:, 0] / counts[:, 1].clamp(min=1e-6)
         amplitude = rail / torch.cos(math.pi / 2 * share.clamp(max=0.965))
+        # Where the carrier still passes inside the corners, those samples show its amplitude itself.
+        free = burst & ~clipped.any(2)
+        sums = torch.stack([free * power(x).sqrt(), free], 1)
+        for _ in range(2):
+            sums = F.avg_pool1d(sums, SHARE_SAMPLES, 1, SHARE_SAMPLES // 2)
+        seen = (2 * sums[:, 1] / counts[:, 1].clamp(min=1e-6) / FREE_SHARE - 1).clamp(0, 1)
+        amplitude = amplitude.lerp(sums[:, 0] / sums[:, 1].clamp(min=1e-6), seen)
         pairs = burst[:, 1:] & burst[:, :-1]
         advance = unit((x[:, 1:] * x[:, :-1].conj() * pairs).sum(1))
 

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from reformer.codecs.base import Candidate, Setup
 from reformer.codecs.kinds import features, kinds, stand_out
-from reformer.codecs.registry import BLIND, CODECS, FALLBACK
+from reformer.codecs.registry import BLIND, CODECS, FALLBACK, STEADY
 from reformer.codecs.selection import LEAST_SHARE, select
+from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.phasors import normalised, rms
 from reformer.dsp.prediction import stationary_nats
 
@@ -25,6 +26,8 @@ EXPLAINED_SHARE = 0.4  # a codec that explains this much of a kind takes it all:
 CLEAR_LEAD = 0.15  # nats a sample: by this much, a codec takes even a minority of the windows
 LEAST_PART = 3  # windows: fewer show no noise colour of their own, so they join their codec's other windows
 MINOR_PART = 0.05  # of the class: so does a smaller share, which is more likely the tail of its spread
+CONSTANT_ENVELOPE = 0.08  # the spread of a carrier's magnitude at 19 dB. Shaped symbols have 0.15 or more
+SETTLED_LEAD, SETTLED_SHARE = 1.0, 0.8  # nats a sample over coloured noise, in that share of the windows
 OFFERING_CLASSES, MOST_OFFERS = 32, 3
 
 
@@ -140,13 +143,22 @@ class _Contest:
         rows = windows.nonzero()[:, 0]
         most = min(round((1 - HELD_SHARE) * len(rows)), FIT_SAMPLES // self.x.shape[1])
         rows = rows[: max(LEAST_FITTED, most)]
-        for kind in rivals:
+        steady = STEADY in rivals and envelope_spread(self.x[windows]).median() < CONSTANT_ENVELOPE
+        for kind in sorted(rivals, key=lambda kind: not (steady and kind == STEADY)):
             found = CODECS[kind].fit(self.x[rows], self.setup)
             if isinstance(found, str):
                 self.refusals.setdefault(kind, found)
                 continue
             for codec in found:
                 self._enter(codec, rows)
+            if steady and kind == STEADY and self._is_settled(windows):
+                return
+
+    def _is_settled(self, windows: Tensor) -> bool:
+        """Whether the candidates so far describe `windows` so well that the search for others is not worth it."""
+        best = torch.stack(self.nats).amin(0)[windows] / self.x.shape[1]
+        lead = stationary_nats(self.x[windows]) - best
+        return bool((lead > SETTLED_LEAD).float().mean() >= SETTLED_SHARE)
 
     def _enter(self, codec: Candidate, fitted: Tensor) -> None:
         """The windows that it was `fitted` on pay back their flattery: a nat a parameter (Akaike)."""

@@ -151,6 +151,8 @@ class Part:
             signal = self._unbroken(encoded, keys, length, prefix)
             cut = windows.SETTINGS[0] in encoded.settings
             return signal * windows.is_on(encoded.settings, length) if cut else signal
+        if self.codec.traits.keyed:
+            return self._unbroken(encoded, keys, length, None)
         signal = self._unbroken(encoded, keys, self.bursts.signal_length(self._clocked, length), None)
         return self.bursts.gate.apply(signal, self.bursts.placement(self._clocked, encoded, length), length)
 

@@ -20,6 +20,7 @@ CODECS: dict[str, ModuleType] = {
     "vqvae": vqvae,
 }
 KEYED = "pulses"  # is fitted to whole captures, by its package's `fit_captures`
+STEADY = "fsk"  # has a constant envelope, so it is tried first on windows that have one
 FALLBACK = "waveform"  # takes any signal, so it is what the others must beat
 BLIND = [kind for kind, package in CODECS.items() if hasattr(package, "fit")]
 

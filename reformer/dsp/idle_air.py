@@ -18,6 +18,7 @@ SPUR_RISE = 2.5  # of a line over the bins around it, beside what few frames add
 SPUR_BINS = 2  # either side of a line, over which Hann's window spreads it
 STEADY = 1.6  # the most E|a|^4 / (E|a|^2)^2 of a line's amplitude from frame to frame: 2 for noise
 DEVIATIONS = 4
+CLEAR_DC = 2.5  # times the rms error of a mean, which chance exceeds once in 500
 ENVELOPE_STEP, ENVELOPE_SAMPLES = 4, 1 << 13
 CLICK_SAMPLES, CLICK_RISE = 16, 2.2  # white noise has so much power over so many samples once in 5,000
 HUMP_RISE, HUMP_SHARE, WIDEST_HUMP = 2, 0.02, 0.15  # over the floor; of the power; of the band
@@ -32,12 +33,12 @@ class IdleAir(NamedTuple):
     dc: complex
     envelope: np.ndarray = np.ones(1)  # the noise's power in steps of ENVELOPE_STEP, with mean 1
     wanderer: np.ndarray = np.zeros(BANDS)  # as `colour`, for a steady carrier whose frequency wanders
+    dc_variance: float = 0.0  # of the estimate
 
     @property
     def power(self) -> float:
-        return float(
-            self.colour.mean() + self.wanderer.mean() + np.sum(abs(self.amplitudes) ** 2) + abs(self.dc) ** 2
-        )
+        """Without DC."""
+        return float(self.colour.mean() + self.wanderer.mean() + np.sum(abs(self.amplitudes) ** 2))
 
 
 def idle_air(x: np.ndarray, idle: np.ndarray, steady: bool = True) -> IdleAir:
@@ -50,12 +51,12 @@ def idle_air(x: np.ndarray, idle: np.ndarray, steady: bool = True) -> IdleAir:
         return IdleAir(np.zeros(BANDS), np.zeros(0), np.zeros(0), 0j)
     count, size = frames.shape
     dc = complex(frames.mean()) if steady else 0j
-    dc *= abs(dc) ** 2 > DEVIATIONS**2 * frames.mean(1).var() / count
+    doubt = float(frames.mean(1).var()) / count
     frames, taper = frames - dc, np.hanning(size + 2)[1:-1]
     each = abs(np.fft.fft(frames * taper, FRAMES[0])) ** 2 / np.sum(taper**2)
     density = each.mean(0)
     if not steady or size < FINE_FRAME:
-        return IdleAir(_smoothed(density, frames.size), np.zeros(0), np.zeros(0), dc)
+        return IdleAir(_smoothed(density, frames.size), np.zeros(0), np.zeros(0), dc, dc_variance=doubt)
 
     frequencies, lines = _spurs(each, size)
     wanderer = _wanderer(frames, density, lines.sum(0))
@@ -64,8 +65,16 @@ def idle_air(x: np.ndarray, idle: np.ndarray, steady: bool = True) -> IdleAir:
     colour = _smoothed((density - wanderer - lines.sum(0)).clip(0), frames.size)
     waves = np.exp(2j * np.pi * np.arange(size)[:, None] * frequencies)
     amplitudes = np.sqrt(lines.mean(1)) * np.exp(1j * np.angle(frames[count // 2] @ waves.conj()))
-    air = IdleAir(colour, frequencies, amplitudes, dc, _clicks(frames, density), _in_bands(wanderer))
+    air = IdleAir(colour, frequencies, amplitudes, dc, _clicks(frames, density), _in_bands(wanderer), doubt)
     return air._replace(envelope=_with_crackle(air, frames))
+
+
+def steady_dc(airs: list[IdleAir]) -> np.ndarray:
+    """Each capture's DC. Captures share one where they do not clearly differ, and it is 0 unless it is clear."""
+    own, variances = np.array([air.dc for air in airs]), np.array([air.dc_variance for air in airs]) + 1e-60
+    common = np.average(own, weights=1 / variances)
+    common *= abs(common) ** 2 * np.sum(1 / variances) > CLEAR_DC**2
+    return np.where(abs(own - common) ** 2 > CLEAR_DC**2 * variances, own, common)
 
 
 def _spurs(each: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 HELD_SHARE = 0.1
 # Windows held out together. Whole recordings differ so much that their loss would stop training early.
 HELD_STRETCH = 4
+BURST_STEPS = 80
 AMPLITUDES = (1e-12, 1e12)  # a class's peak must lie here, so that float32 can hold its power
 
 
@@ -137,6 +138,10 @@ def _train(
     if all(part.codec.traits.symbols for part in tokenizer.parts):
         # Symbols have far less to learn, but a preamble in a hundred windows takes many passes.
         preset = replace(preset, max_steps=preset.max_steps // 4, epochs=3 * preset.epochs)
+    if any(part.burst_length for part in tokenizer.parts):
+        # Bursts bring their own content. What is left of them is how a prefix goes on, which is soon learned.
+        others = sum(part.share for part in tokenizer.parts if not part.burst_length) / len(data.classes)
+        preset = replace(preset, max_steps=max(BURST_STEPS, round(preset.max_steps * math.sqrt(others))))
     corpus, held_corpus, unseen = tokenize(tokenizer, rest, held, preset, forget_bits, run)
     codes = tokenizer.codes[:1] if preset.paper else tokenizer.codes  # the paper's classes share one codebook
     prior = Prior(replace(config, classes=len(tokenizer.parts), codes=codes))

@@ -61,7 +61,8 @@ class Gate:
         """The noise (N, L) of `idle` air as it is beside `signal`, both at a power of 1."""
         on = (power(signal) / self.knee).clamp_(max=1)
         gain = self.busy_noise.to(keys.device)[capture % len(self.busy_noise), None]
-        return idle * (1 - on).sqrt() + self.busy.draw(keys, idle.shape[1], capture) * (on * gain).sqrt()
+        busy = self.busy.draw(keys, idle.shape[1], capture).mul_((on * gain).sqrt_())
+        return busy.add_(idle * (1 - on).sqrt_())
 
 
 def latest(events: Tensor, length: int) -> Tensor:

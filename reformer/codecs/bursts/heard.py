@@ -111,7 +111,7 @@ def background_of(airs: list[IdleAir], receiver: Receiver) -> tuple[Background, 
         for air in airs
     ]
     powers = np.array([air.power for air in airs])
-    spurs = max(max(len(air.amplitudes), int(air.dc != 0)) for air in airs)
+    spurs = max(len(air.amplitudes) for air in airs)
     steps = max(len(air.envelope) for air in airs)
     bands = BANDS * any(air.wanderer.any() for air in airs)
 
@@ -122,7 +122,6 @@ def background_of(airs: list[IdleAir], receiver: Receiver) -> tuple[Background, 
         table([air.colour / air.power for air in airs], BANDS),
         table([air.frequencies for air in airs], spurs),
         table([air.amplitudes / air.power**0.5 for air in airs], spurs, torch.complex64),
-        torch.tensor([air.dc / air.power**0.5 for air in airs], dtype=torch.complex64),
         table([np.resize(air.envelope, steps) for air in airs], steps * (steps > 1)),
         table([air.wanderer / air.power for air in airs], bands),
     )
@@ -154,10 +153,11 @@ def pool_of(
     rows: Tensor | None,
     gains: np.ndarray,
     noises: list[np.ndarray],
+    dc: np.ndarray,
     captures: list[Capture],
     generator: torch.Generator,
 ) -> Pool:
-    """Channels for all captures, in their shares of the windows, with each one's gain and noise powers.
+    """Channels for all captures, in their shares of the windows, with each one's gain, noise powers and DC.
 
     The rest of a channel is that of the capture's own row of `own`, or of any of `rows`.
     """
@@ -179,4 +179,5 @@ def pool_of(
     )
     samples = replace(own.samples[picked], gain=gain.float(), noise=(noise / gain.square()).float())
     settings = {name: values[picked] for name, values in own.settings.items()} | {"capture": capture.float()}
-    return Pool(replace(samples, dc=0 * samples.dc), own.jitter | {"phase": math.pi}, settings)
+    samples = replace(samples, dc=(torch.tensor(dc)[capture] / gain).cfloat())
+    return Pool(samples, own.jitter | {"phase": math.pi}, settings)

@@ -17,7 +17,7 @@ from reformer.codecs.bursts.reading import read_symbols
 from reformer.codecs.bursts.structure import Bursts
 from reformer.codecs.choice import choose
 from reformer.data.captures import Capture
-from reformer.dsp.idle_air import BANDS, IdleAir, idle_air
+from reformer.dsp.idle_air import BANDS, IdleAir, idle_air, steady_dc
 from reformer.dsp.keying import find_bursts
 from reformer.dsp.preamble import ramp, shared_start
 
@@ -123,7 +123,8 @@ def _fitted(
     which = np.repeat(np.arange(len(each)), [len(found) for found in each])
     gains = np.array([np.median([packet.level for packet in found]) for found in each])
     margin, around = _margin(each), codec.surroundings(x)
-    background, idle_powers = background_of([_idle_air(found, margin) for found in each], receiver)
+    idle = [_idle_air(found, margin) for found in each]
+    background, idle_powers = background_of(idle, receiver)
     heard = [
         Heard(index, float(p.capture.time(np.array(p.start))), p.stop - p.start, level=p.level / gains[index])
         for index, p in zip(which.tolist(), packets, strict=True)
@@ -171,6 +172,7 @@ def _fitted(
         rows,
         gains * signal,
         list(idle_powers[:, None]),
+        steady_dc(idle),
         captures,
         setup.generator,
     )

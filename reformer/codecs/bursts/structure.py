@@ -15,7 +15,7 @@ from torch import Tensor
 
 from reformer.channel.state import Channel
 from reformer.codecs.base import Clocked, Codec, Encoded
-from reformer.codecs.bursts.gate import GATE, Gate, Placement
+from reformer.codecs.bursts.gate import GATE, Gate, Placement, latest
 from reformer.codecs.bursts.messages import MESSAGES, OPEN, Messages
 from reformer.codecs.bursts.schedule import SCHEDULE, Order, Schedule
 from reformer.store import Layout
@@ -23,6 +23,7 @@ from reformer_kernels.random import derive, uniform
 
 RUN_UP = 2  # symbols made before the one that a cut starts in, whose pulses reach into it
 _ORDER, _MESSAGE, _CAPTURE = -1, -2, -3  # streams of a fake's key, clear of those that draw its channel
+_OF_BURST = ("lead", "tail", "level", "frequency")
 
 
 class _Plan(NamedTuple):
@@ -117,34 +118,36 @@ class Bursts:
         """(N, T), with OPEN for those that the prior draws. Frames have no `capture`, and draw one."""
         assert self.messages is not None
         capture = self.schedule.any_capture(uniform(keys, _CAPTURE)) if capture is None else capture
-        plan, count = (
-            self._plan(codec, keys, capture, length),
-            codec.token_count(self.signal_length(codec, length)),
-        )
-        places = torch.arange(codec.first_symbol, count).expand(len(keys), -1).contiguous()
-        slots = torch.searchsorted(plan.ends, places, right=True).clamp(max=plan.ends.shape[1] - 1)
+        plan = self._plan(codec, keys, capture, length)
+        count = codec.token_count(self.signal_length(codec, length))
+        places, slots = torch.arange(codec.first_symbol, count), self._slots(plan, codec.first_symbol, count)
         last = (self._firsts + self.schedule.symbols - 1)[plan.order.bursts]
         entries = last.gather(1, slots) + (places + 1 - plan.ends.gather(1, slots)).clamp(max=0)
         tokens = self.messages.draw(entries, plan.keys.gather(1, slots))
         return F.pad(tokens, (codec.first_symbol, 0), value=OPEN)
 
+    @staticmethod
+    def _slots(plan: _Plan, first: int, stop: int) -> Tensor:
+        """(N, stop - first): the burst that each of these tokens belongs to."""
+        return latest(F.pad(plan.ends - first, (1, -1)), stop - first)
+
     def settings(self, codec: Clocked, keys: Tensor, capture: Tensor, length: int) -> dict[str, Tensor]:
         """What `placement` needs to know of each fake's bursts: (N, B) under names that start "burst_"."""
         assert self.gate is not None
         plan, schedule = self._plan(codec, keys, capture, length), self.schedule
-        found = {
-            name: vars(schedule)[name][plan.order.bursts] for name in ("lead", "tail", "level", "frequency")
-        }
+        found = {name: vars(schedule)[name][plan.order.bursts] for name in _OF_BURST}
         found["lead"][:, 0] += plan.skipped
         found |= {"end": plan.ends, "gap": torch.cat([-plan.offset[:, None], plan.order.gaps[:, :-1]], 1)}
         settings = {f"burst_{name}": values for name, values in found.items()}
-        if codec.traits.keyed:  # the codec's signal can then start where the fake does
-            late = plan.offset - found["lead"][:, 0]
-            settings["elapsed"] = late.where(late > 0, late % 1) - self.gate.margin
+        if codec.traits.keyed:  # it needs no gate, since it puts each pulse at its time
+            slots = self._slots(plan, 0, codec.token_count(self.signal_length(codec, length)) + 1)
+            waits = (found["gap"] + found["lead"] + F.pad(found["tail"], (1, -1))).double()
+            settings["delay"] = waits.cumsum(1).gather(1, slots)
+            settings |= {name: found[name].gather(1, slots) for name in ("level", "frequency")}
         return settings
 
     def placement(self, codec: Clocked, encoded: Encoded, length: int) -> Placement:
-        own = {name.removeprefix("burst_"): values for name, values in encoded.settings.items()}
+        own = {name: encoded.settings[f"burst_{name}"] for name in (*_OF_BURST, "end", "gap")}
         edges = F.pad(own["end"], (1, 0), value=codec.first_symbol)
         times = codec.symbol_times(encoded, edges, self.signal_length(codec, length))
         samples = (times.diff() + own["lead"] + own["tail"]).clamp(min=0)

@@ -17,7 +17,7 @@ from reformer.codecs.base import Encoded, Setup, Surroundings, Traits
 from reformer.codecs.bursts.gate import latest
 from reformer.codecs.pulses.shapes import OVERSAMPLING, shape_size
 from reformer.codecs.pulses.windows import Reading, read_window, spell
-from reformer.dsp.phasors import phasor, power, unit
+from reformer.dsp.phasors import looked_up, phasor, power, unit
 from reformer.dsp.spectrum import CLEANEST
 from reformer.store import Layout
 from reformer_kernels.random import complex_normal
@@ -34,7 +34,8 @@ class PulsesCodec:
     """s[n] = a[p] shape(n - rise[p]) for the latest pulse p. Tokens that are on in a row make one pulse.
 
     Most tensors have a row for each of the C captures, since a transmitter's clock and a receiver's filter
-    and gain differ between them. The setting "capture" picks the row.
+    and gain differ between them. The setting "capture" picks the row. In bursts, the settings "delay",
+    "level" and "frequency", each (N, T + 1), move every token to its burst's time, level and carrier.
     """
 
     kind: ClassVar[str] = "pulses"
@@ -130,39 +131,48 @@ class PulsesCodec:
         return self._times(encoded).gather(1, symbols.clamp(max=encoded.tokens.shape[1]))
 
     def decode(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None) -> Tensor:
-        device, capture, times = keys.device, self._captures(encoded), self._times(encoded)
-        stretch, edge_jitter, level_jitter, frequency_jitter, phase_step = torch.stack(
-            [vars(self)[name] for name in _CAPTURE_VALUES]
-        ).to(device)[:, capture, None]
-        # Edges are numbered in turn: pulse p rises at 2 p - 1 and falls at 2 p. Pulse 0 is never sent.
-        changes = F.pad(self.on.to(device)[encoded.tokens], (1, 1)).diff().abs()
-        count = times.shape[1] // 2 + 1
-        edges = times.new_full((len(times), 2 * count + 1), FAR).scatter_(
-            1, changes.cumsum(1) * changes, times
-        )
-        draws = torch.view_as_real(complex_normal(keys, 3 * count)).view(len(keys), count, 6) * math.sqrt(2)
-        rise = F.pad(edges[:, 1::2] + edge_jitter * draws[..., 0], (1, 0), value=-FAR)
-        fall = F.pad(edges[:, 2::2] + edge_jitter * draws[..., 1] + stretch, (1, 0))
-        phases = (phase_step * draws[..., 2] / (2 * math.pi)).cumsum(1, dtype=torch.float64)
-        gains = F.pad((1 + level_jitter * draws[..., 3]) * phasor(phases), (1, 0))
-
+        device, capture = keys.device, self._captures(encoded)
+        rise, width, gain, frequency = self._pulses(encoded, keys)
         # A pulse is stretched a little, to the nearest width that has a shape.
-        width, known = (fall - rise).float().clamp(0.25, FAR), self.pulse_widths.to(device)
-        kind = torch.bucketize(width, (known[1:] * known[:-1]).sqrt())
-        first, size = (values.to(device)[kind] for values in (self._edges[:-1], self._edges.diff()))
+        known = self.pulse_widths
+        kind = torch.bucketize(width, (known[1:] * known[:-1]).sqrt().to(device))
+        table = torch.stack([OVERSAMPLING * known, self._edges[:-1], self._edges.diff() - 1])
+        points, first, last = table.to(device)[:, kind]
+        first = first.long() + capture[:, None] * self.shapes.shape[1]
+
         owner = latest((rise - self.lead).ceil().long(), length)
-        t = (torch.arange(length, device=device) - rise.gather(1, owner)).float()
-        signal = phasor(t * F.pad(frequency_jitter * draws[..., 4], (1, 0)).gather(1, owner))
-        t += (known[kind] - width).gather(1, owner) * (t / width.gather(1, owner)).clamp_(0, 1)
-        points = t.add_(self.lead).mul_(OVERSAMPLING).round_().clamp_(0, FAR).long()
-        points = points.minimum((size - 1).gather(1, owner)) + (
-            first + capture[:, None] * self.shapes.shape[1]
-        ).gather(1, owner)
-        signal *= self.shapes.to(device).take(points) * gains.gather(1, owner)
+        t = (torch.arange(length, dtype=rise.dtype, device=device) - rise.gather(1, owner)).float()
+        point = (points / width).gather(1, owner).mul_(t).add_(OVERSAMPLING * self.lead + 0.5).clamp_(min=0)
+        point = point.minimum(last.gather(1, owner)).long().add_(first.gather(1, owner))
+        signal = looked_up(self.shapes.flatten(), point).mul_(gain.gather(1, owner))
+        signal *= phasor(t.mul_(frequency.gather(1, owner)))
         if prefix is None:
             return signal
         last = slice(max(prefix.shape[1] - 8 * self.smoothing, 0), prefix.shape[1])  # sets the phase
         return signal * unit((prefix[:, last] * signal[:, last].conj()).sum(1, keepdim=True))
+
+    def _pulses(self, encoded: Encoded, keys: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each pulse's rise, width, complex gain and frequency, all (N, P). Pulse 0 is never sent."""
+        device, own, times = keys.device, encoded.settings, self._times(encoded)
+        values = torch.stack([vars(self)[name] for name in _CAPTURE_VALUES]).to(device)
+        values = values[:, self._captures(encoded), None]
+        times = times + own["delay"] if "delay" in own else times
+        # Edges are numbered in turn: pulse p rises at 2 p - 1 and falls at 2 p. Place 0 takes the others.
+        changes = F.pad(self.on.to(device)[encoded.tokens], (1, 1)).diff().abs()
+        count, places = times.shape[1] // 2 + 1, changes.cumsum(1).mul_(changes) + 1
+        edges = times.new_full((len(times), 2 * count + 2), FAR).scatter_(1, places, times)
+        draws = torch.view_as_real(complex_normal(keys, 3 * count + 3)).view(len(keys), -1, 6)
+        # In turn: the jitter of the fall and of the rise, the level's, the frequency's, and the phase's step.
+        late, early, level, frequency, step = draws.permute(2, 0, 1)[:5] * values[[1, 1, 2, 3, 4]] * 2**0.5
+        rise = edges[:, ::2] + early
+        width = (edges[:, 1::2] - rise).float().add_(late).add_(values[0]).clamp_(0.25, FAR)
+        rise[:, 0], width[:, 0] = -FAR, 1
+        level, cycles = level + 1, step.cumsum(1, dtype=torch.float64) / (2 * math.pi)
+        if "delay" in own:
+            burst = torch.stack([own["level"], own["frequency"]])
+            burst = burst.new_zeros(2, *edges.shape).scatter_(2, places.expand_as(burst), burst)[..., ::2]
+            level, frequency, cycles = level * burst[0], frequency + burst[1], cycles + burst[1] * rise
+        return rise, width, level * phasor(cycles), frequency
 
     def _read(self, x: Tensor) -> list[Reading]:
         least = float(self.looks[:, 1].min())

@@ -20,7 +20,7 @@ from reformer.codecs.pulses.shapes import BODY, STEADY_CARRIER, FrontEnd, Look, 
 from reformer.codecs.pulses.trains import Train, find_train, in_bursts, without_cut_pulses
 from reformer.codecs.pulses.widths import Codebook, fit_codebook, in_pairs, width_classes
 from reformer.data.captures import Capture
-from reformer.dsp.idle_air import IdleAir, idle_air
+from reformer.dsp.idle_air import IdleAir, idle_air, steady_dc
 from reformer.dsp.keying import SHORTEST_BURST
 from reformer.dsp.spectrum import CLEANEST
 from reformer.dsp.statistics import steady_image
@@ -243,6 +243,7 @@ def _with_bursts(found: _Measured, receiver: Receiver, setup: Setup) -> Found:
         None,
         gain.numpy(),
         [_noise_levels(*pair, found.lead, receiver) for pair in zip(found.trains, found.looks, strict=True)],
+        steady_dc(found.airs),
         captures,
         setup.generator,
     )
@@ -285,9 +286,7 @@ def _noise_levels(train: Train, look: Look, lead: int, receiver: Receiver) -> np
         abs(look.residual[~near]) ** 2
     )
     off = ~(near | (tails & (tails[~near].mean() < 0.8))).reshape(train.capture.iq.shape)
-    return noise_levels(
-        look.residual.reshape(off.shape) + look.dc, off & ~off.all(1, keepdims=True), receiver
-    )
+    return noise_levels(look.residual.reshape(off.shape), off & ~off.all(1, keepdims=True), receiver)
 
 
 def _heard(found: _Measured) -> tuple[list[Heard], list[np.ndarray], bool]:

@@ -29,6 +29,7 @@ FINE_COUNT = 32  # pulses, from which a shape is resolved finer than a sample
 BROAD = 9  # samples, over which a shape is smoothed where its detail is only noise
 DETAIL = 2  # times the power that noise gives to detail
 COHERENT = 0.6  # of the phase steps from pulse to pulse: below this, each pulse starts at a phase of its own
+COLLISION = 4  # times the usual pulse's error power: one with more has met another signal, and counts less
 ANY_PHASE = 10.0  # radians
 
 
@@ -122,6 +123,7 @@ class PulseFit:
             self.w[clipped] *= np.maximum(usual / abs(self.w[clipped]), 1)
             self.rounds = OVERDRIVEN_ROUNDS
         self.carriers = _carriers(self.w * self.on, pulse, self.burst)
+        self.trust = np.ones(self.count)  # each pulse's weight in the shapes
         self.offsets, self.noise, self.busy_noise = np.zeros(self.count), 0.0, 0.0
         self._place()
         self.energy = self._each(abs(self.w) ** 2 * self.on) + TINY
@@ -184,10 +186,9 @@ class PulseFit:
 
     def _fit_shapes(self, y: np.ndarray) -> None:
         gains, size = self.gains[self.pulse], self.edges[-1]
-        sums, weights = (
-            _sums(self.points, y * gains.conj(), size),
-            np.bincount(self.points, abs(gains) ** 2, size),
-        )
+        trust = self.trust[self.pulse]
+        sums = _sums(self.points, y * gains.conj() * trust, size)
+        weights = np.bincount(self.points, abs(gains) ** 2 * trust, size)
         pieces = zip(
             np.split(sums, self.edges[1:-1]), np.split(weights, self.edges[1:-1]), self.members, strict=True
         )
@@ -222,14 +223,17 @@ class PulseFit:
         self.errors, self.free = self.front_end.errors(self.x, model, deviation)
         self.w = model + self.errors
         squares = self.errors.view(float).reshape(-1, 2) ** 2
-        self.noise = 2 * float(squares[self.free].sum() / max(self.free.sum(), 1)) + TINY
-        if (seen := self.free & self.body[:, None]).any():
-            self.busy_noise = 2 * float(squares[seen].mean()) + TINY
+        left = self._each((squares * self.free).sum(1)) / self._each(self.free.sum(1)).clip(1)
+        self.trust = np.minimum(COLLISION * (np.median(left) + TINY) / (left + TINY), 1) ** 2
+        weights = self.free * self.trust[self.pulse, None]
+        self.noise = 2 * float(np.sum(squares * weights) / max(weights.sum(), 1)) + TINY
+        if (weights := weights * self.body[:, None]).any():
+            self.busy_noise = 2 * float(np.sum(squares * weights) / weights.sum()) + TINY
 
     def _look(self) -> Look:
         train, burst, members, sizes = self.train, self.burst, self.members, self._each(self.on).clip(1)
         residual = self.front_end.undo(train.capture.samples)
-        residual[self.places] = self.errors
+        residual[self.places] = self.errors * np.sqrt(self.trust)[self.pulse]
         # A pulse flatters a mean that it is in.
         seen = np.where(members >= FEW, members, members.max())[self.kinds]
         left = self._each(abs(self.errors) ** 2 * self.on) / self.energy * (seen / (seen - 1).clip(0.01)) ** 2
@@ -239,8 +243,8 @@ class PulseFit:
         levels = np.sqrt(np.bincount(burst, abs(self.gains) ** 2) / pulses) + TINY
         drifts = np.bincount(burst, self.offsets) / pulses
         doubt = self.busy_noise / (2 * sizes * levels[burst] ** 2 * max(self.free[self.on].mean(), 0.01))
-        level_jitter = _beyond(abs(self.gains) / levels[burst] - 1, doubt)
-        frequency_jitter = _beyond(self.offsets - drifts[burst], 3 * doubt / (np.pi * sizes) ** 2)
+        level_jitter = _jitter(abs(self.gains) / levels[burst], burst, doubt)
+        frequency_jitter = _jitter(self.offsets, burst, 3 * doubt / (np.pi * sizes) ** 2)
 
         same, rises = burst[1:] == burst[:-1], train.rises
         spacing, frequencies = np.diff(rises)[same], self.carriers + drifts
@@ -270,9 +274,11 @@ class PulseFit:
         )
 
 
-def _beyond(values: np.ndarray, variances: np.ndarray) -> float:
-    """The deviation of `values` about 0, less that of their errors. The largest are misreadings."""
-    return float(np.sqrt(max(np.quantile(abs(values), 0.68) ** 2 - np.median(variances), 0)))
+def _jitter(values: np.ndarray, burst: np.ndarray, variances: np.ndarray) -> float:
+    """Allan's deviation from pulse to pulse of a burst, less that of their errors. Slow drift is no part of it."""
+    steps = abs(np.diff(values))[np.diff(burst) == 0] / np.sqrt(2)
+    deviation = np.quantile(steps, 0.68) if len(steps) else 0.0  # the largest are misreadings
+    return float(np.sqrt(max(deviation**2 - np.median(variances), 0)))
 
 
 def _sums(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
