@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import scipy.fft
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from reformer.dsp.phasors import moment, power
-from reformer.dsp.resample import EDGE, faded_ends
+from reformer.dsp.resample import ring
 from reformer.dsp.spectrum import noise_ratio
 
 SMOOTHING = 17  # samples over which power is averaged: noise alone then scatters by a quarter
@@ -29,7 +28,15 @@ class Activity(NamedTuple):
 
 def power_while_on(x: Tensor, on: Tensor | None) -> Tensor:
     """(N,): the mean of |x|^2 over the samples that are `on`; 0 if none is."""
-    return moment(x, 2) if on is None else (power(x) * on).sum(1) / on.sum(1).clamp(min=1)
+    if on is None:
+        return moment(x, 2)
+    weights = on.view(torch.uint8).float()  # from bytes, several times as fast as from bool
+    return power(x).mul_(weights).sum(1) / weights.sum(1).clamp_(min=1)
+
+
+def counted(mask: Tensor) -> Tensor:
+    """(N,): the true values in each row."""
+    return mask.view(torch.uint8).sum(1, dtype=torch.int32)
 
 
 def within(spans: Tensor, length: int) -> Tensor:
@@ -68,8 +75,8 @@ def cleaned(x: Tensor, activity: Activity) -> Tensor:
     if activity.noise is None or activity.on is None:
         return x
     gate = _smoothed(_widened(activity.on.float()), SMOOTHING)
-    size = scipy.fft.next_fast_len(x.shape[1] + 2 * EDGE)
-    spectra = torch.fft.fft(faded_ends(x * gate), size)
+    spectra = torch.fft.fft(ring(x * gate))
+    size = spectra.shape[1]
     bins = max(LEAST_BINS, size // BANDS) | 1
     density = _smoothed(F.pad(power(spectra)[:, None], (bins // 2,) * 2, "circular")[:, 0], bins)
     density, floor = (
@@ -79,15 +86,15 @@ def cleaned(x: Tensor, activity: Activity) -> Tensor:
     # A signal that is nowhere clear keeps its strongest bands.
     clear = density > torch.minimum(CLEAR * floor, density.amax(1, keepdim=True) / 2)
     gains = ((1 - floor / density.clamp(min=1e-30)).clamp(min=0) * clear).sqrt()
-    return torch.fft.ifft(spectra * gains)[:, EDGE : EDGE + x.shape[1]] * gate.ceil()
+    return torch.fft.ifft(spectra * gains)[:, : x.shape[1]] * gate.ceil()
 
 
 def _smoothed(values: Tensor, count: int) -> Tensor:
     """The mean of each `count` neighbours along rows, an odd number. Sums in float64 keep the small ones."""
-    sums = F.pad(values.cumsum(1, dtype=torch.float64), (1, 0))
-    places = torch.arange(values.shape[1], device=values.device)
-    first, stop = (places - count // 2).clamp(min=0), (places + count // 2 + 1).clamp(max=len(places))
-    return (sums.index_select(1, stop) - sums.index_select(1, first)).float() / (stop - first)
+    sums = F.pad(values, (count // 2 + 1, count // 2)).cumsum(1, dtype=torch.float64)
+    places = torch.arange(values.shape[1])
+    counts = places.clamp(max=count // 2) + 1 + places.flip(0).clamp(max=count // 2)
+    return (sums[:, count:] - sums[:, :-count]).float() / counts.to(values.device)
 
 
 def _widened(mask: Tensor) -> Tensor:

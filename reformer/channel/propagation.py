@@ -1,9 +1,11 @@
 """The impairments that a prompt puts on any signal: clock error, echoes, fading and phase noise.
 
-Signals are complex64 (N, L). Each row has its own amount (N,) of an impairment, and its own random key.
+Signals are complex64 (N, L), on any device. Each row has its own amount (N,) of an impairment and its own
+random key, both on the CPU.
 """
 
 import math
+from functools import reduce
 
 import scipy.fft
 import torch
@@ -45,7 +47,7 @@ def propagate(
 
 def delay_profile(spread: Tensor, echoes: int) -> Tensor:
     """(N, 1 + echoes): the rms of the direct path, and of an echo k samples later, exp(-k / (2 spread))."""
-    delays = torch.arange(1 + echoes, device=spread.device)
+    delays = torch.arange(1 + echoes)
     return torch.exp(-delays / (2 * spread[:, None]).clamp(min=1e-9))
 
 
@@ -54,7 +56,7 @@ def echoed(x: Tensor, profile: Tensor, keys: Tensor) -> Tensor:
     taps = complex_normal(derive(keys, _ECHOES), profile.shape[1]) * profile
     taps[:, 0] = 1
     taps = taps * power(taps).sum(1, keepdim=True).rsqrt()
-    return convolved(x, taps[:, None])[:, 0]
+    return convolved(x, taps[:, None].to(x.device))[:, 0]
 
 
 def faded(x: Tensor, profile: Tensor, doppler: Tensor, keys: Tensor) -> Tensor:
@@ -63,18 +65,19 @@ def faded(x: Tensor, profile: Tensor, doppler: Tensor, keys: Tensor) -> Tensor:
     By Clarke's model, h[k, n] is a sum of rays exp(j phi[k, m]) exp(2 pi j doppler cos(a[m]) n) from angles
     a[m] all round. So |h| is Rayleigh, and E h[n] conj(h[n + d]) is proportional to J0(2 pi doppler d).
     """
-    rays, paths = torch.arange(RAYS, device=x.device), profile.shape[1]
-    shifts = doppler[:, None] * torch.cos(
-        math.pi / RAYS * (rays + uniform(derive(keys, _ANGLES)[:, None], rays))
-    )
-    phases = uniform(derive(keys, _RAYS)[:, None], torch.arange(RAYS * paths, device=x.device))
+    rays, paths = torch.arange(RAYS), profile.shape[1]
+    angles = math.pi / RAYS * (rays + uniform(derive(keys, _ANGLES)[:, None], rays))
+    shifts = (doppler[:, None] * angles.cos()).double().to(x.device)
+    phases = uniform(derive(keys, _RAYS)[:, None].to(x.device), torch.arange(RAYS * paths, device=x.device))
     sizes = profile * (RAYS * profile.square().sum(1, keepdim=True)).rsqrt()
-    taps = phasor(phases).view(-1, RAYS, paths) * sizes[:, None]
-    y, at_once = torch.zeros_like(x), max(1, RAY_SAMPLES.get(x.device.type, RAY_SAMPLES["cpu"]) // x.numel())
-    for some, shift in zip(taps.split(at_once, 1), shifts.split(at_once, 1), strict=True):
-        turning = tone(torch.zeros_like(shift).flatten(), shift.flatten(), x.shape[1])
-        y += (convolved(x, some) * turning.unflatten(0, shift.shape)).sum(1)
-    return y
+    taps = phasor(phases).view(-1, RAYS, paths) * sizes[:, None].to(x.device)
+
+    def arriving(taps: Tensor, shifts: Tensor) -> Tensor:
+        each, shifts = convolved(x, taps), shifts.flatten()
+        return tone(torch.zeros_like(shifts), shifts, x.shape[1], each.flatten(0, 1)).view(each.shape).sum(1)
+
+    at_once = max(1, RAY_SAMPLES.get(x.device.type, RAY_SAMPLES["cpu"]) // x.numel())
+    return reduce(Tensor.add_, map(arriving, taps.split(at_once, 1), shifts.split(at_once, 1)))
 
 
 def convolved(x: Tensor, taps: Tensor) -> Tensor:
@@ -89,7 +92,8 @@ def convolved(x: Tensor, taps: Tensor) -> Tensor:
 
 def phase_walk(x: Tensor, deviation: Tensor, keys: Tensor, anchor: int = 0) -> Tensor:
     """`x` with a phase that walks by `deviation` radians a sample, and is 0 at sample `anchor`."""
-    return vco(_half_normal(keys, x.shape[1]), deviation * (math.sqrt(2) / (2 * math.pi)), anchor, x)
+    scale = deviation * (math.sqrt(2) / (2 * math.pi))
+    return vco(_half_normal(keys.to(x.device), x.shape[1]), scale.to(x.device), anchor, x)
 
 
 def _half_normal(keys: Tensor, count: int) -> Tensor:

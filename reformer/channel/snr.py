@@ -1,15 +1,16 @@
 """SNR as it is delivered: the transmission's power while it is on, over the noise, after the receiver.
 
 Signals (N, L) are on their carriers, in units in which a transmission has a power of about 1 while it is on.
+They are on any device. Channels and keys are on the CPU, and so are the powers (N,), as NumPy arrays.
 """
 
-import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from reformer.channel.activity import Activity, power_while_on
+from reformer.channel.activity import Activity, counted, power_while_on
 from reformer.channel.receiver import Receiver
 from reformer.channel.state import Channel, White
 from reformer.dsp.phasors import moment, phasor, scaled
@@ -26,20 +27,22 @@ def saturated(signal: Tensor, gain: Tensor, receiver: Receiver) -> Tensor:
     """What is left of `signal` behind a receiver that clips at this `gain` (N,), or that keeps only I."""
     if not (receiver.clips or receiver.real):
         return signal
-    gain = gain[:, None].clamp(min=TINY)
-    return replace(receiver, step=0.0).apply(signal * gain, None) / gain
+    gain = gain.clamp(min=TINY).to(signal.device)
+    return scaled(replace(receiver, step=0.0).apply(scaled(signal, gain), None), gain.reciprocal())
 
 
-def _powers(signal: Tensor, activity: Activity, gain: Tensor, receiver: Receiver) -> tuple[Tensor, Tensor]:
+def _powers(
+    signal: Tensor, activity: Activity, gain: Tensor, receiver: Receiver
+) -> tuple[np.ndarray, np.ndarray]:
     """The power of a `saturated` signal's transmission while it is on, and that of the noise which it holds.
 
     A window that lies wholly in a gap has the power of the transmission around it.
     """
-    total = power_while_on(signal, activity.on)
-    if activity.on is not None:
-        circle = phasor((torch.arange(16, device=signal.device) + 0.5) / 16).expand(len(signal), -1)
-        total = total.where(activity.on.any(1), moment(saturated(circle, gain, receiver), 2))
-    held = torch.zeros_like(total) if activity.noise is None else activity.noise.minimum(0.99 * total)
+    total = _power(signal, activity.on)
+    if activity.on is not None and not total.all():
+        circle = phasor((torch.arange(16) + 0.5) / 16).expand(len(signal), -1)
+        total = np.where(total > 0, total, moment(saturated(circle, gain, receiver), 2).numpy())
+    held = 0 * total if activity.noise is None else np.minimum(activity.noise.cpu().numpy(), 0.99 * total)
     return total - held, held
 
 
@@ -59,27 +62,28 @@ def at_snr(
     stays the channel's. A receiver that clips shapes the signal as it did, and its gain is then turned down
     until the noise fits between the rails too.
     """
-    arrived, signal = signal, saturated(signal, channel.gain, receiver)
+    arrived, signal, device = signal, saturated(signal, channel.gain, receiver), signal.device
     sent, held = _powers(signal, activity, channel.gain, receiver)
-    wanted = torch.maximum(sent * 10 ** (-snr_db / 10), held)
-    gain = channel.gain * ((sent + held + channel.noise) / (sent + wanted).clamp(min=TINY)).sqrt()
+    wanted = np.maximum(sent * 10 ** (snr_db.numpy() / -10), held)
+    gain = channel.gain.numpy() * np.sqrt((sent + held + channel.noise.numpy()) / (sent + wanted + TINY))
     if receiver.clips:
-        peak = torch.view_as_real(signal).abs().amax((1, 2)) + channel.dc.abs()
-        deviation = ((wanted - held) / (1 if receiver.real else 2)).sqrt()
-        gain = gain.minimum(max(-receiver.low, receiver.high) / (peak + HEADROOM * deviation).clamp(min=TINY))
+        peak = torch.view_as_real(signal).abs().amax((1, 2)).cpu().numpy() + abs(channel.dc.numpy())
+        deviation = np.sqrt((wanted - held) / (1 if receiver.real else 2))
+        gain = np.minimum(gain, max(-receiver.low, receiver.high) / (peak + HEADROOM * deviation + TINY))
     rounding = _rounding(receiver, gain)
-    least = torch.maximum(held + rounding, DITHER * rounding)
-    added = (wanted.maximum(least) - held - rounding).clamp(min=0)
+    least = np.maximum(held + rounding, DITHER * rounding)
+    added = np.maximum(np.maximum(wanted, least) - held - rounding, 0)
     if background is not None:
         gaps = _gaps(activity)
-        share = (added / power_while_on(background, gaps).clamp(min=TINY)).clamp(max=1)
-        alone, signal = signal, saturated(arrived + scaled(background, share.sqrt()), channel.gain, receiver)
-        added = (added - power_while_on(signal - alone, gaps)).clamp(min=0)
-    noise: Tensor | White = White(keys, added.sqrt())
+        size = _tensor(np.sqrt(np.minimum(added / (_power(background, gaps) + TINY), 1))).to(device)
+        alone, signal = signal, saturated(arrived + scaled(background, size), channel.gain, receiver)
+        added = np.maximum(added - _power(signal - alone, gaps), 0)
+    white = White(keys.to(device), _tensor(np.sqrt(added)).to(device))
+    noise: Tensor | White = white
     if receiver.real:
-        noise = complex_normal(keys, signal.shape[1]).real * (2 * added).sqrt()[:, None]
-    output = replace(channel, gain=gain).front_end(signal, noise)
-    return output, snr_db.minimum(_decibels(sent, least))
+        noise = complex_normal(white.keys, signal.shape[1]).real * (2**0.5 * white.spread[:, None])
+    output = replace(channel, gain=_tensor(gain)).to(device).front_end(signal, noise)
+    return output, _tensor(np.minimum(snr_db.numpy(), _decibels(sent, least)))
 
 
 def measure_snr(
@@ -90,21 +94,29 @@ def measure_snr(
     sent, held = _powers(alone, activity, gain, receiver)
     if noise is not None and receiver.clips:
         noise = saturated(signal + noise, gain, receiver) - alone
-    added = 0 if noise is None else power_while_on(noise, _gaps(activity))
-    snr_db = _decibels(sent, held + added + _rounding(receiver, gain)).clamp(max=NOISELESS_DB)
-    return snr_db.where(gain > 0, math.nan)
+    added = 0 if noise is None else _power(noise, _gaps(activity))
+    snr_db = _decibels(sent, held + added + _rounding(receiver, gain.numpy()))
+    return _tensor(np.where(gain.numpy() > 0, np.minimum(snr_db, NOISELESS_DB), np.nan))
 
 
 def _gaps(activity: Activity) -> Tensor | None:
     """Where noise is measured. Clipping and gain control take it off the bursts, so in the gaps if any."""
     on = activity.on
-    return None if on is None else ~on | (on.float().mean(1, keepdim=True) > 1 - LEAST_GAPS)
+    return None if on is None else on.logical_not() | (counted(on)[:, None] > (1 - LEAST_GAPS) * on.shape[1])
 
 
-def _rounding(receiver: Receiver, gain: Tensor) -> Tensor:
+def _rounding(receiver: Receiver, gain: np.ndarray) -> np.ndarray:
     """The converter's noise: step^2 / 12 in each of I and Q."""
-    return (receiver.step / gain.clamp(min=TINY)).square() / (12 if receiver.real else 6)
+    return (receiver.step / (gain.astype(float) + TINY)) ** 2 / (12 if receiver.real else 6)
 
 
-def _decibels(signal: Tensor, noise: Tensor) -> Tensor:
-    return 10 * (signal.clamp(min=TINY).log10() - noise.clamp(min=TINY).log10())
+def _decibels(signal: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    return 10 * np.log10((signal + TINY) / (noise + TINY))
+
+
+def _power(x: Tensor, on: Tensor | None) -> np.ndarray:
+    return power_while_on(x, on).cpu().numpy().astype(float)
+
+
+def _tensor(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.minimum(values, 1 / TINY).astype(np.float32))

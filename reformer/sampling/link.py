@@ -80,12 +80,23 @@ class Host(NamedTuple):
     settings: dict[str, Tensor]
 
 
+class Arrived(NamedTuple):
+    """Signals at an antenna, and on the CPU what their receiver is to make of each."""
+
+    signal: Tensor
+    activity: Activity
+    channel: Channel
+    snr_db: Tensor | None
+    keys: Tensor
+
+
 class Link:
     def __init__(self, model: Model, options: Options) -> None:
         self.tokenizer, self.classes, self.window = model.tokenizer, len(model.classes), model.window
         self.prompt, self.channel, self.step = options.prompt, options.channel, options.step
         self.kept, self.length = options.length, max(options.length, MIN_WINDOW)  # estimators need this many
         self.source_length = max(source_length(self.prompt, self.length, self.step), MIN_WINDOW)
+        self._propagates = any(name in self.prompt for name in REPLACED)
 
     def deliver(
         self,
@@ -106,37 +117,33 @@ class Link:
             channel, hosts = self._pooled(part, channel, channel_keys)
         elif self.channel == "none":
             channel = only(channel, TRANSMITTER)
-        asked = {name: values.to(device) for name, values in self.prompt.draw(channel_keys, numbers).items()}
-        learned = {
-            field: torch.zeros_like(vars(channel)[field]) for k, field in REPLACED.items() if k in asked
-        }
-        encoded, keys = encoded._replace(channel=replace(channel, **learned)).to(device), keys.to(device)
+        asked = self.prompt.draw(channel_keys, numbers)
+        if replaced := [field for name, field in REPLACED.items() if name in asked]:
+            channel = replace(channel, **{name: torch.zeros_like(vars(channel)[name]) for name in replaced})
+        encoded = encoded._replace(channel=channel).to(device)  # `channel` and the keys stay on the CPU too
 
-        signal, activity = part.transmit(encoded, keys, self.source_length), Activity(None, None)
+        signal, activity = part.transmit(encoded, keys.to(device), self.source_length), Activity(None, None)
         if record or (self.channel != "own" and part.holds_noise):
             activity = activity_of(part, encoded, signal)
         if self.channel != "own":
             signal, activity = as_sent(signal, activity), activity._replace(noise=None)
-        path_keys = derive(keys, _PROPAGATION) if self.prompt else keys
+        path_keys = derive(keys, _PROPAGATION) if self._propagates else keys
         signal, activity, offset = arrival(
-            signal, activity, encoded.channel, self.prompt, asked, path_keys, self.length, self.step
+            signal, activity, channel, self.prompt, asked, path_keys, self.length, self.step
         )
 
-        snr_db, measured = (
-            asked["snr_db"].clamp(max=part.cleanest_db) if "snr_db" in asked else None,
-            "snr_db" in record,
-        )
+        target = asked["snr_db"].clamp(max=part.cleanest_db) if "snr_db" in asked else None
+        arrived, measured = Arrived(signal, activity, channel, target, keys), "snr_db" in record
         if hosts is None:
-            host = None if self.channel == "none" else part
-            iq, snr_db = self._received(host, encoded, signal, activity, snr_db, keys, measured)
+            iq, snr_db = self._received(None if self.channel == "none" else part, encoded, arrived, measured)
         else:
-            iq, snr_db = self._received_by(hosts, encoded, signal, activity, snr_db, keys, measured)
+            iq, snr_db = self._received_by(hosts, tokens, arrived, measured)
         iq, offset = retuned(iq, offset, asked)
         facts = {} if snr_db is None else {"snr_db": snr_db}
         if "frequency_offset" in record:
             facts["frequency_offset"] = offset if part.codec.traits.channel else band_centre(iq.cpu())
         if "power" in record:
-            facts["power"] = power_while_on(signal, activity.on).clamp(min=1e-30)
+            facts["power"] = power_while_on(signal, activity.on).cpu().clamp(min=1e-30)
         if "bursts" in record:
             facts["bursts"] = self._bursts(part, encoded, asked)
         return iq, facts
@@ -145,9 +152,9 @@ class Link:
         """The spans (N, B, 2) of a part's bursts, in a fake's own samples. One that never pauses has one."""
         spans = part.spans(encoded, self.source_length)
         if spans is None:
-            return encoded.tokens.new_tensor([0, self.kept]).long().expand(len(encoded.tokens), 1, 2)
+            return torch.tensor([0, self.kept]).expand(len(encoded.tokens), 1, 2)
         fast = 1 + 1e-6 * asked["clock_ppm"][:, None, None].double() if "clock_ppm" in asked else 1
-        return (spans.double() / (self.step * fast)).round().long().clamp(max=self.kept)
+        return (spans.cpu().double() / (self.step * fast)).round().long().clamp(max=self.kept)
 
     def measure(self, part: Part, channel: Channel, iq: Tensor) -> dict[str, Tensor]:
         """What `deliver` records, for real windows (N, L) whose `channel` the part has found."""
@@ -158,29 +165,23 @@ class Link:
         return {"snr_db": snr_db, "frequency_offset": channel.frequency}
 
     def _received(
-        self,
-        host: Part | None,
-        encoded: Encoded,
-        signal: Tensor,
-        activity: Activity,
-        snr_db: Tensor | None,
-        keys: Tensor,
-        record: bool,
+        self, host: Part | None, encoded: Encoded, arrived: Arrived, record: bool
     ) -> tuple[Tensor, Tensor | None]:
         """Through the receiver of `host`, or an ideal one.
 
         Under `snr_db` a background is kept only where idle air has shown it. Elsewhere it is what the codec
         left of the windows, and white noise takes its place.
         """
-        receiver, channel = host.receiver if host else Receiver(), encoded.channel
-        noise = None
+        signal, activity, channel, snr_db, keys = arrived
+        receiver, noise = host.receiver if host else Receiver(), None
         if host and (snr_db is None or host.burst_length or host.codec.traits.keyed):
-            noise = self._background(host, encoded, signal, keys)
+            encoded = encoded.to(signal.device)
+            noise = self._background(host, encoded, signal, keys.to(signal.device))
         if snr_db is not None:
             output, snr_db = at_snr(signal, activity, channel, receiver, snr_db, derive(keys, _WHITE), noise)
             return receiver.apply(output, self.window), snr_db
         snr_db = measure_snr(signal, activity, noise, channel.gain, receiver) if record else None
-        return receiver.apply(channel.front_end(signal, noise), self.window), snr_db
+        return receiver.apply(encoded.channel.front_end(signal, noise), self.window), snr_db
 
     def _background(self, host: Part, encoded: Encoded, signal: Tensor, keys: Tensor) -> Tensor | None:
         if self.step == 1:  # what a receiver adds while a burst is on is known only for its own
@@ -191,30 +192,20 @@ class Link:
         return noise.real * math.sqrt(2) + 0j if noise is not None and host.receiver.real else noise
 
     def _received_by(
-        self,
-        hosts: list[Host],
-        encoded: Encoded,
-        signal: Tensor,
-        activity: Activity,
-        snr_db: Tensor | None,
-        keys: Tensor,
-        record: bool,
+        self, hosts: list[Host], tokens: Tensor, arrived: Arrived, record: bool
     ) -> tuple[Tensor, Tensor | None]:
         """`_received`, with each of `hosts` for its rows."""
-        iq, delivered = torch.empty_like(signal), torch.empty_like(encoded.channel.gain)
-        for host, places, settings in hosts:
-            rows = places.to(signal.device)
-            iq[rows], found = self._received(
-                host,
-                Encoded(encoded.tokens[rows], encoded.channel[rows], settings).to(signal.device),
-                signal[rows],
-                Activity(None if activity.on is None else activity.on[rows], None),
-                None if snr_db is None else snr_db[rows],
-                keys[rows],
-                record,
-            )
+        order, delivered = torch.cat([host.rows for host in hosts]), torch.empty(len(tokens))
+        places, sizes = order.to(tokens.device), [len(host.rows) for host in hosts]
+        signals, on, outputs = arrived.signal[places].split(sizes), arrived.activity.on, []
+        masks = [None] * len(hosts) if on is None else on[places].split(sizes)
+        for (host, rows, settings), signal, mask in zip(hosts, signals, masks, strict=True):
+            channel, snr_db = arrived.channel[rows], None if arrived.snr_db is None else arrived.snr_db[rows]
+            own = Arrived(signal, Activity(mask, None), channel, snr_db, arrived.keys[rows])
+            iq, found = self._received(host, Encoded(tokens[: len(rows)], channel, settings), own, record)
+            outputs.append(iq)
             delivered[rows] = math.nan if found is None else found
-        return iq, delivered if record else None
+        return torch.cat(outputs)[order.argsort().to(tokens.device)], delivered if record else None
 
     @cached_property
     def _hosts(self) -> tuple[Tensor, Tensor]:
