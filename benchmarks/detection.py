@@ -65,6 +65,7 @@ class RealBursts:
         for name in np.unique(recordings.recording):
             own = recordings[recordings.recording == name]
             self.found[own.labels[0]] += real_bursts(torch.from_numpy(own.iq).flatten())
+        self.longest = max(len(iq) for own in self.found for iq in own)
 
     def bursts(self, requests: Sequence[Request]) -> list[Burst]:
         made = []

@@ -24,6 +24,7 @@ LIMITS = {
     "phase_noise": (0, 3.0),
     "frequency_shift": (-0.5, 0.5),
 }
+_ORDER = {name: place for place, name in enumerate(LIMITS)}
 _STREAM = 1 << 32  # of a channel's key, clear of the counters that draw the rest of it
 
 
@@ -51,14 +52,20 @@ class Prompt:
         return max(map(abs, self.ranges.get(name, (0.0,))))
 
     def draw(self, keys: Tensor, numbers: Tensor) -> dict[str, Tensor]:
-        """For each prompt that is given, a value for each key. A sweep goes by the windows' `numbers`."""
+        """For each prompt that is given, a value for each key, on the CPU.
+
+        A sweep goes by the windows' `numbers`.
+        """
         if not self:
             return {}
-        u = uniform(derive(keys, _STREAM)[:, None], torch.arange(len(LIMITS), device=keys.device))
-        spans = ((name, self.ranges.get(name), u[:, i]) for i, name in enumerate(LIMITS))
-        drawn = {name: span[0] + (span[1] - span[0]) * draw for name, span, draw in spans if span}
+        keys, drawn = derive(keys, _STREAM), {}
+        for name, (low, high) in self.ranges.items():
+            if low == high:
+                drawn[name] = torch.full(keys.shape, low)
+            else:
+                drawn[name] = uniform(keys, _ORDER[name]).mul_(high - low).add_(low)
         if self.sweep:
-            drawn["snr_db"] = torch.tensor(self.sweep, device=keys.device)[numbers % len(self.sweep)]
+            drawn["snr_db"] = torch.tensor(self.sweep)[numbers % len(self.sweep)]
         return drawn
 
 

@@ -43,7 +43,9 @@ _PROPAGATION, _WHITE = 1 << 32, (1 << 32) + 1  # and of a decoder's
 
 def clear_parts(tokenizer: Tokenizer, label: int, snr_db: float = -math.inf) -> list[int]:
     """The parts of a class that hold a transmission and can be as clean as `snr_db`, or else come nearest."""
-    limits = {index: tokenizer.parts[index].cleanest_db for index in tokenizer.of_class(label)}
+    if len(indices := tokenizer.of_class(label)) == 1:
+        return indices
+    limits = {index: tokenizer.parts[index].cleanest_db for index in indices}
     best, needed = max(limits.values()), max(snr_db, IDLE_DB)
     sounding = [index for index in limits if tokenizer.parts[index].pool.samples.gain.any()] or list(limits)
     return [index for index in sounding if limits[index] >= (needed if needed <= best else best - NEARLY_DB)]
@@ -109,7 +111,8 @@ class Link:
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Fakes (N, length), and at least the facts that are named in `record`.
 
-        Those are `snr_db`, `frequency_offset`, `bursts` (N, B, 2), and the `power` that arrives while on.
+        Those are `snr_db`, `snr_asked`, `frequency_offset`, `bursts` (N, B, 2), and the `power` that arrives
+        while on.
         """
         device, encoded = tokens.device, part.draw(tokens, channel_keys, length=self.source_length)
         channel, hosts = encoded.channel, None
@@ -139,7 +142,7 @@ class Link:
         else:
             iq, snr_db = self._received_by(hosts, tokens, arrived, measured)
         iq, offset = retuned(iq, offset, asked)
-        facts = {} if snr_db is None else {"snr_db": snr_db}
+        facts = {} if snr_db is None else {"snr_db": snr_db, "snr_asked": asked.get("snr_db", snr_db)}
         if "frequency_offset" in record:
             facts["frequency_offset"] = offset if part.codec.traits.channel else band_centre(iq.cpu())
         if "power" in record:
@@ -176,16 +179,18 @@ class Link:
         receiver, noise = host.receiver if host else Receiver(), None
         if host and (snr_db is None or host.burst_length or host.codec.traits.keyed):
             encoded = encoded.to(signal.device)
-            noise = self._background(host, encoded, signal, keys.to(signal.device))
+            # What a receiver adds while a burst is on is known only for its own, as it was.
+            busy = signal if snr_db is None and self.channel == "own" else None
+            noise = self._background(host, encoded, busy, keys.to(signal.device))
         if snr_db is not None:
             output, snr_db = at_snr(signal, activity, channel, receiver, snr_db, derive(keys, _WHITE), noise)
             return receiver.apply(output, self.window), snr_db
         snr_db = measure_snr(signal, activity, noise, channel.gain, receiver) if record else None
         return receiver.apply(encoded.channel.front_end(signal, noise), self.window), snr_db
 
-    def _background(self, host: Part, encoded: Encoded, signal: Tensor, keys: Tensor) -> Tensor | None:
-        if self.step == 1:  # what a receiver adds while a burst is on is known only for its own
-            noise = host.noise(encoded, keys, self.length, signal if self.channel == "own" else None)
+    def _background(self, host: Part, encoded: Encoded, signal: Tensor | None, keys: Tensor) -> Tensor | None:
+        if self.step == 1:
+            noise = host.noise(encoded, keys, self.length, signal)
         else:
             noise = host.noise(encoded, keys, self.source_length)
             noise = None if noise is None else resample(noise, self.length, self.step)

@@ -30,7 +30,8 @@ def say_what_is_capped(
     model: Model, prompt: Prompt, labels: Tensor, asked: Tensor, delivered: Tensor
 ) -> None:
     """From each fake's class, the SNR that it was to have, and the one that it has."""
-    capped = delivered < asked
+    if not (capped := delivered < asked).any():
+        return
     for label in labels[capped].unique().tolist():
         if _is_new(model, "capped", label, prompt.ranges["snr_db"]):
             own = labels == label

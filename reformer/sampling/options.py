@@ -53,7 +53,7 @@ class Options:
     ) -> "Options":
         check_model(model)
         check_names(prompts, NAMES)
-        draw = _draw(temperature, top_k, top_p, max(model.tokenizer.codes))
+        draw = _draw(temperature, top_k, top_p, model)
         prefix = None if prefix is None else _prefix(prefix)
         given = 0 if prefix is None else prefix.shape[1]
         default = model.window if given < model.window else given + model.window
@@ -118,7 +118,7 @@ def rate_step(own: float | None, rate: float | None) -> float:
     return own / rate
 
 
-def _draw(temperature: float, top_k: int | None, top_p: float | None, codes: int) -> Draw:
+def _draw(temperature: float, top_k: int | None, top_p: float | None, model: Model) -> Draw:
     top_p = 1.0 if top_p is None else top_p
     for name, value in (("temperature", temperature), ("top_p", top_p)):
         if not isinstance(value, numbers.Real):
@@ -127,7 +127,7 @@ def _draw(temperature: float, top_k: int | None, top_p: float | None, codes: int
         raise ValueError(f"temperature must be finite and not negative, not {temperature}")
     if not 0 < top_p <= 1:
         raise ValueError(f"top_p must be above 0 and at most 1, not {top_p}")
-    kept = 0 if top_k is None else min(whole("top_k", top_k, 1), codes)
+    kept = 0 if top_k is None else min(whole("top_k", top_k, 1), max(model.tokenizer.codes))
     # Beyond these bounds float32 cannot hold the value, and the result would be the same.
     return Draw(0.0 if temperature < 1e-12 else min(float(temperature), 1e12), kept, max(float(top_p), 1e-12))
 

@@ -1,5 +1,6 @@
 """Scenes as spectrogram images with YOLO's labels. Time runs to the right, and frequency upwards."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
@@ -15,7 +16,7 @@ IMAGE_SIZE = 512
 MOST_PIXELS = 8192  # a side
 BLACK_DB, WHITE_DB = -5, 45  # over the floor
 FLOOR = 0.25  # the quantile of an image that is taken for its floor, since signals may fill half of it
-FRAME_SAMPLES = 1 << 20  # transformed at a time
+FRAME_SAMPLES = 1 << 16  # transformed at a time
 
 
 def check_size(size: int) -> int:
@@ -31,7 +32,7 @@ def spectrogram(pieces: Iterable[Tensor], length: int, size: int) -> Tensor:
     overlap by half or more, so that no pulse falls between them.
     """
     each = -(-2 * length // size**2)  # frames a column
-    starts = ((torch.arange(size * each) + 0.5).double() * (length / (size * each))).long()
+    hop, at_once = length / (size * each), max(1, FRAME_SAMPLES // size)
     # Row r is centred on r + 1/2 bins above the band's edge, so that the image spans the band exactly.
     taper = (
         torch.hann_window(size)
@@ -41,13 +42,15 @@ def spectrogram(pieces: Iterable[Tensor], length: int, size: int) -> Tensor:
     held = torch.zeros(size // 2, dtype=torch.complex64)  # samples from `first` on, of the scene padded so
     for piece in chain(pieces, [torch.zeros(size, dtype=torch.complex64)]):
         held = torch.cat([held, piece])
-        ready = int(torch.searchsorted(starts, first + len(held) - size, right=True))
-        for frames in torch.arange(done, ready).split(max(1, FRAME_SAMPLES // size)) if ready > done else ():
-            powers = power(torch.fft.fft(held.unfold(0, size, 1)[starts[frames] - first] * taper))
+        ready = min(math.ceil((first + len(held) - size + 1) / hop - 0.5), size * each)
+        for low in range(done, ready, at_once):
+            frames = torch.arange(low, min(low + at_once, ready))
+            starts = (((frames.double() + 0.5) * hop).long() - first).clamp(0, len(held) - size)
+            powers = power(torch.fft.fft(held.unfold(0, size, 1).index_select(0, starts).mul_(taper)))
             image.index_add_(0, frames // each, powers)
-        done, first, held = ready, first + len(held[:-size]), held[-size:]
+        done, first, held = max(done, ready), first + len(held[:-size]), held[-size:]
     decibels = 10 * image.T.flip(0).clamp(min=1e-36).log10()
-    floor = decibels.flatten().kthvalue(int(FLOOR * size**2)).values
+    floor = float(np.quantile(decibels.numpy(), FLOOR, method="lower"))
     return ((decibels - floor - BLACK_DB) / (WHITE_DB - BLACK_DB)).clamp(0, 1)
 
 

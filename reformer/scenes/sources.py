@@ -33,6 +33,7 @@ class Burst(NamedTuple):
 class Source(Protocol):
     classes: list[str]
     sample_rate: float | None
+    longest: int  # samples in a burst that has a length of its own
 
     def bursts(self, requests: Sequence[Request]) -> list[Burst]:
         """The class of each is `number` modulo the count of classes."""
@@ -73,10 +74,12 @@ class Fakes:
         self.labels = model.chosen(classes).tolist()
         sampler.check(torch.tensor(self.labels))
         self.classes, self.sample_rate = [model.classes[label] for label in self.labels], model.sample_rate
+        self._parts = {label: _parts(model, label) for label in self.labels}
+        self.longest = max(self._length(label, 1) for label in self.labels)
 
     def _length(self, label: int, duration: int) -> int:
         """Of the fake to cut from. There are few such lengths, so that many fakes are made in one call."""
-        parts = [self.model.tokenizer.parts[index] for index in _parts(self.model, label)]
+        parts = [self.model.tokenizer.parts[index] for index in self._parts[label]]
         step = 1 << max(duration.bit_length() - 2, 0)
         lengths = [
             math.ceil(MARGIN * part.burst_length) + self.model.window
@@ -98,7 +101,7 @@ class Fakes:
                 iq = torch.empty(len(some), length, dtype=torch.complex64, device=sampler.device)
                 which = torch.tensor([[labels[row], requests[row].number] for row in some]).T
                 facts = sampler.fill(torch.view_as_real(iq).mT, *which, record=("power", "bursts"))
-                iq *= facts["power"].rsqrt().to(iq.device)[:, None]
+                torch.view_as_real(iq).mul_(facts["power"].rsqrt().to(iq.device)[:, None, None])
                 for row, fake, spans in zip(some, iq, facts["bursts"].tolist(), strict=True):
                     made[row] = Burst(self.model.classes[labels[row]], _one_burst(fake, spans, requests[row]))
         return [made[row] for row in range(len(requests))]

@@ -43,7 +43,7 @@ def meet(a, b):
 class Chirps:
     """A source whose bursts are known exactly: 400 samples that sweep a fifth of its band."""
 
-    classes, sample_rate = ["chirp"], 48e3
+    classes, sample_rate, longest = ["chirp"], 48e3, 400
 
     @staticmethod
     def at(time):
@@ -55,7 +55,7 @@ class Chirps:
         return [Burst("chirp", tensor(self.at(np.arange(400)))) for _ in requests]
 
 
-@pytest.mark.parametrize("rate", [2e6, 96e3, 48e3, 20e3])
+@pytest.mark.parametrize("rate", [2e6, 123_457, 96e3, 48e3, 20e3])
 def test_a_burst_is_resampled_exactly(rate):
     scenes = collect(Composer(Chirps(), length=30_000, sample_rate=rate, signals=1, snr_db=100), 0, 1)
     size, time = abs(scenes.iq[0]), np.arange(30_000)
@@ -202,7 +202,7 @@ def test_a_folder_of_someone_elses_labels_is_never_replaced(default_model, tmp_p
 
 def test_the_data_set_batches_and_never_repeats(default_model):
     data = SceneDataset(default_model, image_size=32, signals=(1, 3), **SMALL)
-    loader = DataLoader(data, 2, num_workers=2)
+    loader = DataLoader(data, 2, num_workers=2, multiprocessing_context="fork")
     images, boxes = map(
         torch.cat, zip(*(batch for _ in range(2) for batch in islice(loader, 3)), strict=True)
     )
