@@ -34,7 +34,10 @@ class Background:
         powers, spurs = (self.colour, self.envelope, self.wanderer), self.spur_frequencies
         fits = all(t.dtype == torch.float32 and t.ndim == 2 for t in (*powers, spurs))
         fits = fits and len({len(t) for t in (*powers, spurs)}) == 1
-        fits = fits and (self.spur_amplitudes.shape, self.spur_amplitudes.dtype) == (spurs.shape, torch.cfloat)
+        fits = fits and (self.spur_amplitudes.shape, self.spur_amplitudes.dtype) == (
+            spurs.shape,
+            torch.cfloat,
+        )
         if not (fits and all((each >= 0).all() for each in powers) and self.colour.any()):
             raise ValueError("a receiver's background has the wrong shape")
 
@@ -42,9 +45,12 @@ class Background:
     def is_white(self) -> bool:
         return self.colour.numel() == 1
 
-    def draw(self, keys: Tensor, length: int, rows: Tensor | None = None) -> Tensor:
+    def draw(
+        self, keys: Tensor, length: int, rows: Tensor | None = None, device: torch.device | None = None
+    ) -> Tensor:
         """(N, length) for keys (N,). Any whole numbers (N,) pick the `rows`; by default the first is used."""
-        white, device = complex_normal(keys, length), keys.device
+        device = device or keys.device
+        white = complex_normal(keys.to(device), length)
         if self.is_white:
             return white
         # What fakes of one capture share is worked out once.
@@ -70,7 +76,7 @@ class Background:
 
 def _coloured(spectra: Tensor, bands: Tensor, which: Tensor) -> Tensor:
     gains = F.interpolate(bands[None], spectra.shape[1], mode="linear")[0].sqrt().cfloat()
-    gains = gains.to(spectra.device).index_select(0, which.to(spectra.device))
+    gains = gains.index_select(0, which) if spectra.is_cpu else gains.to(spectra.device)[which]
     return torch.fft.ifft(spectra * gains, norm="ortho")
 
 

@@ -155,7 +155,7 @@ class _Contest:
                 return
 
     def _is_settled(self, windows: Tensor) -> bool:
-        """Whether the candidates so far describe `windows` so well that the search for others is not worth it."""
+        """Whether the candidates so far describe `windows` so well that no other is worth a search."""
         best = torch.stack(self.nats).amin(0)[windows] / self.x.shape[1]
         lead = stationary_nats(self.x[windows]) - best
         return bool((lead > SETTLED_LEAD).float().mean() >= SETTLED_SHARE)

@@ -13,12 +13,14 @@ from reformer.channel.pool import Pool
 from reformer.channel.receiver import Receiver
 from reformer.codecs.base import Clocked, Codec, Encoded
 from reformer.codecs.bursts import windows
+from reformer.codecs.bursts.gate import Placement
 from reformer.codecs.bursts.structure import Bursts, has_bursts
 from reformer.codecs.kinds import LEAST_STEPS
 from reformer.dsp.phasors import derotate, power
 from reformer.dsp.spectrum import CLEANEST, are_shares, filtered, noise_ratio
 from reformer_kernels.random import complex_normal, derive
 
+CPU = torch.device("cpu")
 SAMPLES_AT_ONCE = 1 << 17
 UNLOCKED = 2  # times its noise floor: a prefix that leaves more, and more than any window did, has not locked
 _DETAIL, _NOISE, _OSCILLATOR = 1, 2, 3  # streams of a fake's key
@@ -143,25 +145,41 @@ class Part:
         """
         if not (self.bursts and has_bursts(encoded)):
             return None
-        return torch.stack(self.bursts.placement(self._clocked, encoded, length)[:2], 2).clamp(0, length)
+        return torch.stack(self._placement(encoded, length)[:2], 2).clamp(0, length)
+
+    def _placement(self, encoded: Encoded, length: int) -> Placement:
+        assert self.bursts is not None
+        tokens = encoded.tokens if self.codec.traits.keyed else torch.zeros(0)  # other symbols are regular
+        return self.bursts.placement(self._clocked, encoded._replace(tokens=tokens).to(CPU), length)
 
     def transmit(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None = None) -> Tensor:
-        """The signal (N, length) with no carrier and no background, at a power of 1 while it is on."""
+        """The signal (N, length) with no carrier and no background, at a power of 1 while it is on.
+
+        It is made on the tokens' device. The rest of `encoded` and the keys are best left on the CPU.
+        """
         if not (self.bursts and self.bursts.gate and has_bursts(encoded)):
             signal = self._unbroken(encoded, keys, length, prefix)
             cut = windows.SETTINGS[0] in encoded.settings
-            return signal * windows.is_on(encoded.settings, length) if cut else signal
+            return signal * windows.is_on(encoded.settings, length).to(signal.device) if cut else signal
         if self.codec.traits.keyed:
             return self._unbroken(encoded, keys, length, None)
         signal = self._unbroken(encoded, keys, self.bursts.signal_length(self._clocked, length), None)
-        return self.bursts.gate.apply(signal, self.bursts.placement(self._clocked, encoded, length), length)
+        return self.bursts.gate.apply(signal, self._placement(encoded, length), length)
 
     def _unbroken(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None) -> Tensor:
-        channel = encoded.channel
-        signal = channel.amplified(self.codec.decode(encoded, derive(keys, _DETAIL), length, prefix))
-        if channel.phase_noise.any() or channel.drift.any() or channel.amplitude_noise.any():
+        device, own, detail = encoded.tokens.device, encoded.channel, derive(keys, _DETAIL)
+        wanders = own.phase_noise.any() or own.drift.any() or own.amplitude_noise.any()
+        if not self.codec.traits.keyed:  # a keyed one works out its few pulses on the CPU
+            needed = {name: encoded.settings[name] for name in self.codec.settings}
+            encoded, detail = encoded._replace(settings=needed).to(device), detail.to(device)
+        signal = self.codec.decode(encoded, detail, length, prefix)
+        if own.compression.any():
+            signal = encoded.channel.to(device).amplified(signal)
+        if wanders:
             anchor = 0 if prefix is None else prefix.shape[1] - 1
-            signal = channel.wandering(signal, derive(keys, _OSCILLATOR), anchor)
+            signal = encoded.channel.to(device).wandering(
+                signal, derive(keys, _OSCILLATOR).to(device), anchor
+            )
         return signal if self.passband is None else filtered(signal, self.passband)
 
     def noise(
@@ -173,12 +191,16 @@ class Part:
         """
         if not encoded.channel.noise.any():
             return None
-        keys, capture = derive(keys, _NOISE), encoded.settings.get("capture")
-        capture = None if capture is None else capture.long()
-        noise = self.background.draw(keys, length, capture)
+        device, keys, capture = (
+            encoded.tokens.device,
+            derive(keys, _NOISE).cpu(),
+            encoded.settings.get("capture"),
+        )
+        capture, level = None if capture is None else capture.cpu().long(), encoded.channel.noise.sqrt()
+        noise = self.background.draw(keys, length, capture, device)
         if self.bursts and self.bursts.gate and signal is not None and capture is not None:
             noise = self.bursts.gate.noise(noise, signal, keys, capture)
-        return noise * encoded.channel.noise.sqrt()[:, None]
+        return noise.mul_(level.cfloat()[:, None].to(device))
 
     def decode(
         self, encoded: Encoded, keys: Tensor, length: int, window: int, prefix: Tensor | None = None

@@ -64,6 +64,8 @@ def read_chips(magnitude: np.ndarray, period: float, blur: float, floor: float) 
     for k in reversed(range(count)):
         chips[k] = state >> 1
         state = 2 * came_from[k, best, state] + (state >> 1)
+    middles = (np.arange(count) + 0.5 - timings[best % TIMINGS]) * period
+    chips &= (middles >= 0) & (middles <= len(magnitude) - 1)  # no sample says anything of the others
     runs = np.flatnonzero(np.diff(chips, prepend=False, append=False)).reshape(-1, 2)
     error = float(np.sqrt(total.min() / len(magnitude)))
     return Chips((runs - timings[best % TIMINGS]) * period, float(amplitudes[best // TIMINGS]), error)

@@ -70,7 +70,7 @@ def idle_air(x: np.ndarray, idle: np.ndarray, steady: bool = True) -> IdleAir:
 
 
 def steady_dc(airs: list[IdleAir]) -> np.ndarray:
-    """Each capture's DC. Captures share one where they do not clearly differ, and it is 0 unless it is clear."""
+    """Each capture's DC. Those that do not clearly differ share one, which is 0 unless it is clear."""
     own, variances = np.array([air.dc for air in airs]), np.array([air.dc_variance for air in airs]) + 1e-60
     common = np.average(own, weights=1 / variances)
     common *= abs(common) ** 2 * np.sum(1 / variances) > CLEAR_DC**2

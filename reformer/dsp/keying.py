@@ -11,7 +11,8 @@ from scipy.stats import median_abs_deviation
 
 PULSE_SMOOTHINGS = (1, 3, 5, 9, 17, 33, 65)  # samples: the least that lifts the pulses clear is used
 CLEAR = 5  # deviations of the idle envelope from its median to the threshold: noise crosses once in 20,000
-LEAST_CONTRAST = 2  # on over off, in amplitude
+LEAST_CONTRAST, FAINT_CONTRAST = 2, 1.4  # on over off, in amplitude: at an SNR of 4 dB, and of 0 dB
+NOISE_SPREAD = 0.33  # the deviation of a magnitude over its level: 0.52 for noise, less for its lower part
 HYSTERESIS = 0.15  # of the swing, either side of its middle
 BURST_SMOOTHINGS = (16, 64, 256)
 SHORTEST_BURST = 96  # samples: anything shorter is a pulse, or a peak of the modulation
@@ -20,6 +21,7 @@ WEAK_BURST = 5  # times the floor: over 16 samples, noise has as much once in 10
 RARE = 0.002  # of the time: the least that gaps may take
 TIDY_SHARE = 0.9  # of the runs, that must be as long as bursts and gaps are
 MOST_WAVER = 0.35  # the deviation of a burst's log power from eighth to eighth: speech and fading have more
+LEAST_STEP = 2.5  # of the power at a burst's edges: slow fading crosses any threshold with less
 DEEPEST = 1e-6  # of the strongest power: lower gaps are all alike
 
 
@@ -46,9 +48,13 @@ def keying(magnitude: np.ndarray) -> Keying | None:
     for smoothing in PULSE_SMOOTHINGS:
         envelope = uniform_filter1d(magnitude, smoothing)
         low, high = two_levels(envelope)
-        if high <= LEAST_CONTRAST * low:
+        lower = envelope < (low + high) / 2
+        if high <= FAINT_CONTRAST * low:
             return None
-        noise = 1.48 * float(np.median(abs(envelope[envelope < (low + high) / 2] - low)))
+        # A lower level that is near the upper must be noise, and no weaker carrier as in ASK or AM.
+        if high <= LEAST_CONTRAST * low and magnitude[lower].std() < NOISE_SPREAD * low:
+            return None
+        noise = 1.48 * float(np.median(abs(envelope[lower] - low)))
         if (high - low) / 2 > CLEAR * noise:
             return Keying(envelope, smoothing, low, high, noise)
     return None
@@ -111,12 +117,18 @@ def _tidy_bursts(power: np.ndarray, level: np.ndarray, low: float, high: float, 
     if not long.any() or ragged.sum() > (1 - TIDY_SHARE) * long.sum():
         return runs[:0]
     runs = np.array([_sharpened(power, start, stop, smoothing) for start, stop in runs[long].tolist()])
-    eighths = [
-        [part.mean() + 1e-300 for part in np.array_split(power[start:stop], 8)] for start, stop in runs
-    ]
-    return (
-        runs if np.median(median_abs_deviation(np.log(eighths), 1, scale="normal")) < MOST_WAVER else runs[:0]
-    )
+    eighths = np.log([[part.mean() + 1e-300 for part in np.array_split(power[a:b], 8)] for a, b in runs])
+    waver = np.median(median_abs_deviation(eighths, 1, scale="normal"))
+    return runs if waver < MOST_WAVER and _edge_step(power, runs) > LEAST_STEP else runs[:0]
+
+
+def _edge_step(power: np.ndarray, runs: np.ndarray) -> float:
+    """The usual ratio of the powers inside and outside an edge, each over an eighth of the burst or less."""
+    edges, sums = runs.ravel(), np.r_[0, power.cumsum()]
+    gaps = np.diff(np.r_[0, edges, len(power)])[::2].repeat(2)[1:-1]
+    inwards = np.minimum(np.diff(runs).repeat(2) // 8, gaps) * np.tile([1, -1], len(runs))
+    inside, outside = (abs(sums[edges + step] - sums[edges])[gaps > 0] for step in (inwards, -inwards))
+    return float(np.median(inside / (outside + DEEPEST * inside + 1e-300))) if len(inside) else 0.0
 
 
 def _floor_and_top(level: np.ndarray) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from reformer.codecs.bursts.fields import fields_of
 from reformer.codecs.bursts.recurring import shared
 from reformer.codecs.pulses.widths import width_classes
 from reformer.dsp.chips import chip_period, read_chips
-from reformer.dsp.idle_air import idle_air
+from reformer.dsp.idle_air import idle_air, steady_dc
 from reformer.dsp.keying import find_bursts, keying, sliced
 from reformer.dsp.preamble import shared_start
 from tests.radio import noise
@@ -66,7 +66,12 @@ def test_idle_air_parts_noise_spurs_dc_and_clicks():
     assert (air.dc, air.colour.mean()) == (pytest.approx(0.2j, abs=0.02), pytest.approx(1.6, rel=0.05))
     assert np.mean(air.envelope > 2) == pytest.approx(30 / 400, rel=0.4)
     plain = idle_air(noise(time.shape), np.ones(len(x), bool))
-    assert (len(plain.frequencies), plain.dc, len(plain.envelope), plain.wanderer.any()) == (0, 0, 1, False)
+    assert (len(plain.frequencies), steady_dc([plain])[0], len(plain.envelope), plain.wanderer.any()) == (
+        0,
+        0,
+        1,
+        False,
+    )
 
 
 def test_a_preamble_ends_where_bursts_begin_to_differ():

@@ -8,23 +8,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reformer.channel.background import BACKGROUND, Background
-from reformer.dsp.phasors import phasor, power
+from reformer.dsp.phasors import looked_up, power
 from reformer.store import Layout
 
 
 class Placement(NamedTuple):
-    """Each is (N, B), and the first three are whole samples."""
+    """Each is (N, B) on the CPU, and the first three are whole samples."""
 
     start: Tensor
     stop: Tensor
     delay: Tensor  # of the codec's signal
     level: Tensor
-    frequency: Tensor
 
 
 @dataclass(frozen=True)
 class Gate:
-    """y[n] = level exp(2 pi j frequency n) rise[n - start] fall[n - stop] s[n - delay], for the burst at n.
+    """y[n] = level rise[n - start] fall[n - stop] s[n - delay], for the burst at n.
 
     `rise`, `fall` and `preamble` begin `margin` samples before their edge. The ramps keep their last values.
     """
@@ -47,33 +46,34 @@ class Gate:
 
     def apply(self, signal: Tensor, bursts: Placement, length: int) -> Tensor:
         """(N, length) from the codec's `signal` (N, S)."""
-        time, opens = torch.arange(length, device=signal.device), bursts.start - self.margin
-        owner = latest(opens, length)
-        y = signal.gather(1, (time - bursts.delay.gather(1, owner)).clamp_(0, signal.shape[1] - 1))
-        since, until = (time - edge.gather(1, owner) for edge in (opens, bursts.stop - self.margin))
-        y *= _held(F.pad(self.rise, (1, 0)), since + 1)
-        if len(self.preamble):
-            y = y.where(since >= len(self.preamble), _held(F.pad(self.preamble, (1, 0)), since + 1))
-        y *= _held(self.fall, until) * bursts.level.gather(1, owner)
-        return y * phasor(bursts.frequency.double().gather(1, owner) * time)
+        device, opens = signal.device, bursts.start - self.margin
+        owner, time = latest(opens, length, device), torch.arange(length, device=device)
+        origins = torch.stack([bursts.delay, opens - 1, bursts.stop - self.margin]).to(device)
+        source, since, until = time - origins.gather(2, owner.expand(3, -1, -1))
+        y = signal.gather(1, source.clamp_(0, signal.shape[1] - 1))
+        envelope = _held(self.fall, until).mul_(bursts.level.to(device).gather(1, owner))
+        if not len(self.preamble):
+            return y.mul_(envelope.mul_(_held(F.pad(self.rise, (1, 0)), since)))
+        rest = F.pad(self.rise[-1:], (len(self.preamble) + 1, 0))
+        return y.mul_(_held(rest, since)).add_(_held(F.pad(self.preamble, (1, 1)), since)).mul_(envelope)
 
     def noise(self, idle: Tensor, signal: Tensor, keys: Tensor, capture: Tensor) -> Tensor:
         """The noise (N, L) of `idle` air as it is beside `signal`, both at a power of 1."""
-        on = (power(signal) / self.knee).clamp_(max=1)
-        gain = self.busy_noise.to(keys.device)[capture % len(self.busy_noise), None]
-        busy = self.busy.draw(keys, idle.shape[1], capture).mul_((on * gain).sqrt_())
-        return busy.add_(idle * (1 - on).sqrt_())
+        on = power(signal).div_(self.knee).clamp_(max=1)
+        gain = self.busy_noise[capture % len(self.busy_noise), None].to(on.device)
+        busy = self.busy.draw(keys, idle.shape[1], capture, on.device).mul_((on * gain).sqrt_())
+        return busy.add_(idle.mul_((1 - on).sqrt_()))
 
 
-def latest(events: Tensor, length: int) -> Tensor:
+def latest(events: Tensor, length: int, device: torch.device | None = None) -> Tensor:
     """(N, length): at each sample, the last of the rising whole `events` (N, B) that has come, or else 0."""
-    marks = events.new_zeros(len(events), length + 1)
-    marks.scatter_add_(1, events[:, 1:].clamp(0, length), torch.ones_like(events))
+    places = events[:, 1:].clamp(0, length).to(device)
+    marks = places.new_zeros(len(events), length + 1).scatter_(1, places, 1, reduce="add")
     return marks[:, :length].cumsum(1)
 
 
 def _held(table: Tensor, places: Tensor) -> Tensor:
-    return table.to(places.device).take(places.clamp(0, len(table) - 1))
+    return looked_up(table, places.clamp(0, len(table) - 1))
 
 
 GATE = Layout(

@@ -39,6 +39,7 @@ class Heard(NamedTuple):
     tail: float = 0.0
     level: float = 1.0
     frequency: float = 0.0
+    closing: float = math.nan  # the gap from a capture's last burst back to its first, where that is known
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,10 @@ class Found:
 def schedule_of(heard: list[Heard], captures: list[Capture]) -> Schedule:
     """Each burst is a message of its own. The idle air that opens a capture also follows its last burst."""
     columns = dict(zip(Heard._fields, map(np.array, zip(*heard, strict=True)), strict=True))
-    start, each = columns.pop("start"), []
+    start, closing, each = columns.pop("start"), columns.pop("closing"), []
     for index, capture in enumerate(captures):
         own = columns["capture"] == index
-        each.append(_gaps(start[own], columns["samples"][own], capture))
+        each.append(_gaps(start[own], columns["samples"][own], closing[own][-1], capture))
     gap, ends, before, after = map(np.concatenate, zip(*each, strict=True))
     last = np.diff(columns["capture"], append=-1) != 0
     columns |= {"gap": gap, "gap_jitter": PAUSE_JITTER * gap * ends, "before": before, "after": after}
@@ -72,11 +73,12 @@ def schedule_of(heard: list[Heard], captures: list[Capture]) -> Schedule:
     )
 
 
-def _gaps(start: np.ndarray, samples: np.ndarray, capture: Capture) -> tuple[np.ndarray, ...]:
+def _gaps(start: np.ndarray, samples: np.ndarray, closing: float, capture: Capture) -> tuple[np.ndarray, ...]:
     """Each burst's gap, whether that ends a transmission, and the idle air in windows on either side."""
     stop, window = start + samples, capture.iq.shape[1]
     inner = (start[1:] - stop[:-1]).clip(0)
-    gap = np.r_[inner, max(start[0], inner.max() if len(inner) else samples[0])].clip(0, LONGEST_GAP)
+    guess = max(start[0], inner.max() if len(inner) else samples[0])
+    gap = np.r_[inner, guess if math.isnan(closing) else closing].clip(0, LONGEST_GAP)
     ordered = np.sort(gap)
     alike = np.searchsorted(ordered, gap * (1 + REGULAR), "right") - np.searchsorted(
         ordered, gap * (1 - REGULAR)
@@ -90,10 +92,11 @@ def _gaps(start: np.ndarray, samples: np.ndarray, capture: Capture) -> tuple[np.
     counts = np.searchsorted(capture.starts, np.r_[start, math.inf]) - firsts
     stretch_ends = capture.borders // window
     following = stretch_ends[np.searchsorted(stretch_ends, firsts[1:])] - firsts[1:]
-    unbroken = np.r_[_unbroken(capture, stop[:-1], start[1:]), False]
+    unbroken = np.r_[_unbroken(capture, stop[:-1], start[1:]), not math.isnan(closing)]
     following = np.minimum(following, counts[1:])
     after = np.where(unbroken, gap, np.minimum(following * window, gap))
     leading = np.r_[counts[0], np.where(unbroken, 0, counts[1:] - following)[:-1]] * window
+    leading[0] *= math.isnan(closing)
     return gap, ends, np.minimum(leading, np.r_[max(start[0], 0), inner]), after
 
 

@@ -154,7 +154,7 @@ class Bursts:
         stop = (own["gap"] + samples).cumsum(1)
         start = stop - samples
         whole = torch.stack([start, stop, start + own["lead"] - times[:, :-1]]).round().long()
-        return Placement(*whole, own["level"], own["frequency"])  # type: ignore[call-arg]
+        return Placement(*whole, own["level"])  # type: ignore[call-arg]
 
 
 def has_bursts(encoded: Encoded) -> bool:

@@ -121,7 +121,7 @@ class PulsesCodec:
 
     def _times(self, encoded: Encoded) -> Tensor:
         """(N, T + 1) float64: when each token starts, and the last one's end."""
-        widths = self.widths.to(encoded.tokens.device)[self._captures(encoded)[:, None], encoded.tokens]
+        widths = self.widths[self._captures(encoded)[:, None], encoded.tokens]
         times = F.pad(widths.cumsum(1, dtype=torch.float64), (1, 0)) / (
             1 + encoded.channel.clock[:, None].double()
         )
@@ -131,34 +131,35 @@ class PulsesCodec:
         return self._times(encoded).gather(1, symbols.clamp(max=encoded.tokens.shape[1]))
 
     def decode(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None) -> Tensor:
-        device, capture = keys.device, self._captures(encoded)
-        rise, width, gain, frequency = self._pulses(encoded, keys)
+        device, cpu = encoded.tokens.device, torch.device("cpu")
+        encoded = encoded.to(cpu)
+        rise, width, gain, frequency = self._pulses(encoded, keys.cpu())
         # A pulse is stretched a little, to the nearest width that has a shape.
         known = self.pulse_widths
-        kind = torch.bucketize(width, (known[1:] * known[:-1]).sqrt().to(device))
-        table = torch.stack([OVERSAMPLING * known, self._edges[:-1], self._edges.diff() - 1])
-        points, first, last = table.to(device)[:, kind]
-        first = first.long() + capture[:, None] * self.shapes.shape[1]
+        kind = torch.bucketize(width, (known[1:] * known[:-1]).sqrt())
+        first = self._edges[kind] + self._captures(encoded)[:, None] * self.shapes.shape[1]
+        reals = torch.stack([OVERSAMPLING * known[kind] / width, self._edges.diff()[kind] - 1, frequency])
 
-        owner = latest((rise - self.lead).ceil().long(), length)
-        t = (torch.arange(length, dtype=rise.dtype, device=device) - rise.gather(1, owner)).float()
-        point = (points / width).gather(1, owner).mul_(t).add_(OVERSAMPLING * self.lead + 0.5).clamp_(min=0)
-        point = point.minimum(last.gather(1, owner)).long().add_(first.gather(1, owner))
-        signal = looked_up(self.shapes.flatten(), point).mul_(gain.gather(1, owner))
-        signal *= phasor(t.mul_(frequency.gather(1, owner)))
+        owner = latest((rise - self.lead).ceil().long(), length, device)
+        speed, last, frequency = reals.to(device).gather(2, owner.expand(3, -1, -1))
+        rise, first, gain = (values.to(device).gather(1, owner) for values in (rise, first, gain))
+        t = rise.neg_().add_(torch.arange(length, dtype=rise.dtype, device=device)).float()
+        point = speed.mul_(t).add_(OVERSAMPLING * self.lead + 0.5).clamp_(min=0)
+        signal = looked_up(self.shapes.flatten(), first.add_(point.minimum(last).long()))
+        signal.mul_(gain).mul_(phasor(t.mul_(frequency)))
         if prefix is None:
             return signal
-        last = slice(max(prefix.shape[1] - 8 * self.smoothing, 0), prefix.shape[1])  # sets the phase
-        return signal * unit((prefix[:, last] * signal[:, last].conj()).sum(1, keepdim=True))
+        end = slice(max(prefix.shape[1] - 8 * self.smoothing, 0), prefix.shape[1])  # sets the phase
+        return signal * unit((prefix[:, end] * signal[:, end].conj()).sum(1, keepdim=True))
 
     def _pulses(self, encoded: Encoded, keys: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Each pulse's rise, width, complex gain and frequency, all (N, P). Pulse 0 is never sent."""
-        device, own, times = keys.device, encoded.settings, self._times(encoded)
-        values = torch.stack([vars(self)[name] for name in _CAPTURE_VALUES]).to(device)
+        own, times = encoded.settings, self._times(encoded)
+        values = torch.stack([vars(self)[name] for name in _CAPTURE_VALUES])
         values = values[:, self._captures(encoded), None]
         times = times + own["delay"] if "delay" in own else times
         # Edges are numbered in turn: pulse p rises at 2 p - 1 and falls at 2 p. Place 0 takes the others.
-        changes = F.pad(self.on.to(device)[encoded.tokens], (1, 1)).diff().abs()
+        changes = F.pad(self.on[encoded.tokens], (1, 1)).diff().abs()
         count, places = times.shape[1] // 2 + 1, changes.cumsum(1).mul_(changes) + 1
         edges = times.new_full((len(times), 2 * count + 2), FAR).scatter_(1, places, times)
         draws = torch.view_as_real(complex_normal(keys, 3 * count + 3)).view(len(keys), -1, 6)

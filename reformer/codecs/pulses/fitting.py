@@ -12,13 +12,14 @@ from reformer.channel.state import Channel
 from reformer.codecs.base import Setup
 from reformer.codecs.bursts.content import keyed_content
 from reformer.codecs.bursts.gate import Gate
-from reformer.codecs.bursts.heard import Found, Heard, background_of, noise_levels, pool_of, schedule_of
+from reformer.codecs.bursts.heard import Found, background_of, noise_levels, pool_of, schedule_of
 from reformer.codecs.bursts.messages import OPEN, Messages
 from reformer.codecs.bursts.structure import Bursts
+from reformer.codecs.pulses.bursts import heard_bursts
 from reformer.codecs.pulses.codec import PulsesCodec
 from reformer.codecs.pulses.shapes import BODY, STEADY_CARRIER, FrontEnd, Look, PulseFit
 from reformer.codecs.pulses.trains import Train, find_train, in_bursts, without_cut_pulses
-from reformer.codecs.pulses.widths import Codebook, fit_codebook, in_pairs, width_classes
+from reformer.codecs.pulses.widths import Codebook, fit_codebook, width_classes
 from reformer.data.captures import Capture
 from reformer.dsp.idle_air import IdleAir, idle_air, steady_dc
 from reformer.dsp.keying import SHORTEST_BURST
@@ -31,10 +32,8 @@ CUT_SHARE = 0.05  # of the holes between windows: if more of them cut a pulse, t
 EXPLAINED = 0.8  # of the pulses' power beside the noise, that their mean shape must predict
 DENSE = 0.3  # the share of time on, above which a train with no pauses may be symbols of ASK
 CLIPPED = 3  # times the rails: a magnitude beyond is only a guess
-LONGEST_MESSAGE = 512  # pulses: a longer burst is an endless train, and is cut in pieces of half as many
 MOST_TOKENS = 1 << 16  # of all captures' bursts
 LONGEST_TAIL, TAIL_WIDTHS = 1024, 3  # in samples, and in the longest usual pulse
-SAME_DURATION = 0.15  # a burst too weak to read takes the message of a clear one that is this near in length
 FILLS = 8  # codes for silences that double from the shortest, with which any gap can be spelt
 OFF_GRID = 0.382  # samples added to that silence, so that bursts start anywhere between two samples
 LEAST_IDLE = 0.02  # of a capture: with less beyond the tails, the gaps between pulses must show its noise
@@ -170,7 +169,7 @@ def _codec(found: _Measured, counts: np.ndarray, setup: Setup) -> PulsesCodec:
     book, looks = found.book, found.looks
     silences = (found.lead + found.tail + OFF_GRID) * 2.0 ** np.arange(FILLS)
     counts = np.r_[counts, np.zeros(len(book.on) + FILLS - len(counts))]
-    usual = [(_usual(look.frequencies, look), _usual(look.levels, look)) for look in looks]
+    usual = [(look.usual(look.frequencies), look.usual(look.levels)) for look in looks]
 
     def real(values: object) -> torch.Tensor:
         return torch.tensor(np.array(values), dtype=torch.float32)
@@ -194,16 +193,9 @@ def _codec(found: _Measured, counts: np.ndarray, setup: Setup) -> PulsesCodec:
     )
 
 
-def _usual(values: np.ndarray, look: Look) -> float:
-    """The median over a capture's bursts, with the strong ones counting for more."""
-    order = values.argsort()
-    weights = (look.levels**2 * look.pulses)[order].cumsum()
-    return float(values[order][np.searchsorted(weights, weights[-1] / 2)])
-
-
 def _with_bursts(found: _Measured, receiver: Receiver, setup: Setup) -> Found:
     book, captures = found.book, [train.capture for train in found.trains]
-    heard, tokens, endless = _heard(found)
+    heard, tokens, endless = heard_bursts(found.trains, found.looks, book)
     schedule, silence = schedule_of(heard, captures), len(book.on)
     rng = np.random.default_rng(setup.seed())
     writer, patterns, originals = keyed_content(tokens, schedule, endless, setup.forget_bits, rng)
@@ -287,57 +279,3 @@ def _noise_levels(train: Train, look: Look, lead: int, receiver: Receiver) -> np
     )
     off = ~(near | (tails & (tails[~near].mean() < 0.8))).reshape(train.capture.iq.shape)
     return noise_levels(look.residual.reshape(off.shape), off & ~off.all(1, keepdims=True), receiver)
-
-
-def _heard(found: _Measured) -> tuple[list[Heard], list[np.ndarray], bool]:
-    """Each burst with its tokens, and whether most pulses lie in endless trains."""
-    heard, tokens, clear, chopped, book = [], [], [], 0, found.book
-    for index, (train, look) in enumerate(zip(found.trains, found.looks, strict=True)):
-        level, frequency, rises = _usual(look.levels, look), _usual(look.frequencies, look), train.rises
-        for number, (burst, own) in enumerate(zip(train.bursts, book.tokens[index], strict=True)):
-            firsts = np.r_[np.flatnonzero(np.diff(book.on[own], prepend=False) & book.on[own]), len(own)]
-            count = len(firsts) - 1
-            step = count if count <= LONGEST_MESSAGE else LONGEST_MESSAGE // 2
-            chopped += count * (step < count)
-            for first in range(0, count, step):
-                last = min(first + step, count) - 1
-                piece = own[firsts[first] : firsts[last + 1]]
-                piece, lead, tail = piece[: np.flatnonzero(book.on[piece])[-1] + 1], 0, 0
-                if book.chips:
-                    piece, lead, tail = in_pairs(piece)
-                start = rises[burst.start + first]
-                samples = max(rises[burst.start + last] + train.widths[burst.start + last] - start, 1)
-                lead_in, tail_in = (
-                    -book.widths[index, 0] * lead,
-                    book.stretch[index] - book.widths[index, 0] * tail,
-                )
-                heard.append(
-                    Heard(
-                        index,
-                        start,
-                        samples,
-                        len(piece),
-                        lead_in,
-                        tail_in,
-                        look.levels[number] / level,
-                        look.frequencies[number] - frequency,
-                    )
-                )
-                tokens.append(piece)
-                clear.append(train.clear[burst].all())
-    _lend_messages(heard, tokens, np.array(clear))
-    return heard, tokens, 2 * chopped > sum(len(train.runs) for train in found.trains)
-
-
-def _lend_messages(heard: list[Heard], tokens: list[np.ndarray], clear: np.ndarray) -> None:
-    """Misreadings would be sent as they were read, under new noise. So faint bursts borrow their tokens."""
-    lenders = np.flatnonzero(clear)
-    sizes = np.array([len(tokens[i]) for i in lenders])
-    common = np.array([np.sum(sizes == size) for size in sizes])
-    for i in np.flatnonzero(~clear):
-        if (near := abs(sizes / len(tokens[i]) - 1) < SAME_DURATION).any():
-            lender = lenders[np.argmax(common * near)]
-            tokens[i], heard[i] = (
-                tokens[lender],
-                heard[i]._replace(lead=heard[lender].lead, tail=heard[lender].tail),
-            )

@@ -81,6 +81,12 @@ class Look:
     plain: float  # the share that one steady tone explains
     flips: bool  # the phase turns over at every gap, so these are the symbols of BPSK
 
+    def usual(self, values: np.ndarray) -> float:
+        """The median of a value of each burst, with the strong ones counting for more."""
+        order = values.argsort()
+        weights = (self.levels**2 * self.pulses)[order].cumsum()
+        return float(values[order][np.searchsorted(weights, weights[-1] / 2)])
+
 
 def shape_size(width: float, lead: int, tail: int) -> int:
     """Its last point is 0, and is held until the next pulse."""
@@ -206,7 +212,9 @@ class PulseFit:
         def step(column: np.ndarray) -> np.ndarray:
             return self._each((column.conj() * errors).real) / (self._each(abs(column) ** 2) + TINY)
 
-        later = -gains * (np.gradient(self.shape) * OVERSAMPLING)[self.points]
+        # The slope over a whole sample. Where all pulses start on one, the shape is a staircase.
+        slope = np.roll(self.shape, -OVERSAMPLING // 2) - np.roll(self.shape, OVERSAMPLING // 2)
+        later = -gains * slope[self.points]
         moves = np.c_[step(later * (1 - self.through)), step(later * self.through)].clip(
             -MOST_MOVE, MOST_MOVE
         )
@@ -275,7 +283,7 @@ class PulseFit:
 
 
 def _jitter(values: np.ndarray, burst: np.ndarray, variances: np.ndarray) -> float:
-    """Allan's deviation from pulse to pulse of a burst, less that of their errors. Slow drift is no part of it."""
+    """Allan's deviation from pulse to pulse of a burst, which leaves out drift, less that of the errors."""
     steps = abs(np.diff(values))[np.diff(burst) == 0] / np.sqrt(2)
     deviation = np.quantile(steps, 0.68) if len(steps) else 0.0  # the largest are misreadings
     return float(np.sqrt(max(deviation**2 - np.median(variances), 0)))

@@ -16,6 +16,7 @@ COMMON = 0.1
 WIDE, STEP = 0.03, 0.04  # a code whose widths scatter by more than the first is cut in steps of the second
 ON_GRID, MOSTLY = 0.25, 0.95  # chips: how near to whole ones that share of the runs must be
 MOST_CHIPS = 16  # in a run
+EDGE_ERROR = 0.15  # samples: how well an edge is found, since shapes are known in quarters of a sample
 OFF = 1  # the code of a chip that is off
 
 
@@ -33,6 +34,7 @@ def width_classes(widths: np.ndarray, captures: np.ndarray) -> np.ndarray:
     """The class of each of `widths`, numbered from the shortest. Each capture has its own clock."""
     if not len(widths):
         return np.zeros(0, int)
+    widths = widths.clip(0.25)  # edges that were moved may have crossed
     coarse = _between_holes(widths, SAME_WIDTH, SAME_SAMPLES, 1)
     fine = np.zeros(len(widths), int)
     for each in range(coarse.max() + 1):
@@ -111,7 +113,7 @@ def _as_runs(bursts: list[list[np.ndarray]]) -> Codebook:
 
 def _edge_jitter(errors: np.ndarray) -> float:
     """A width's error is that of two edges. The largest are misreadings."""
-    return float(np.quantile(abs(errors), 0.68)) / np.sqrt(2)
+    return float(np.sqrt(max(np.quantile(abs(errors), 0.68) ** 2 / 2 - EDGE_ERROR**2, 0)))
 
 
 def _as_chips(trains: list[Train], bursts: list[list[np.ndarray]]) -> Codebook | None:
