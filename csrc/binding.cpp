@@ -15,7 +15,7 @@
 
 #include "common/pointwise_binding.h"
 #include "cpu/api.h"
-#include "cpu/rows_binding.h"
+#include "cpu/modulators_binding.h"
 
 namespace py = pybind11;
 using namespace reformer;
@@ -315,7 +315,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def(py::init<const py::dict&, bool, bool, const std::string&>())
       .def("generate", &Engine::generate);
   bind_pointwise<Site>(module);
-  bind_rows<Site>(module);
+  bind_modulators<Site>(module);
   module.def("search", &search);
   module.def("grow", &grow);
   module.def("decode", &decode);

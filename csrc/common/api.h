@@ -101,6 +101,15 @@ struct FrontEnd {
   const float* spread;
 };
 
+// The one job that is not pointwise, but goes with them: it fills `out` (rows,).
+struct Moment {
+  int64_t rows, count;
+  float* out;
+  const float* x;
+  const uint8_t* on;  // or null
+  bool root;          // of the power, for the first moment
+};
+
 template <typename Job, typename... Where>
 struct Runs {
   void (*run)(const Job&, Where...);
@@ -117,6 +126,6 @@ struct Table : Entry<Jobs>... {
 
 template <template <typename> class Entry>
 using Pointwise = Table<Entry, Counted<int64_t>, Counted<float>, ComplexNormal, Phasor<float>, Phasor<double>,
-                        Power, Tone, Interpolation, Compression, Fir, FrontEnd>;
+                        Power, Tone, Interpolation, Compression, Fir, FrontEnd, Moment>;
 
 }  // namespace reformer

@@ -92,6 +92,14 @@ void bind_pointwise(py::module_& module) {
     const Arguments a(out, site.device, kFloat);
     site.run(Power{a.rows, a.count, a.out, a.each(x, "x", kComplex, {a.count})});
   });
+  module.def("moment", [](In x_, int order, In on, In out, In where) {
+    const Site site(where);
+    const Arguments a(out, site.device, kFloat);
+    const Tensor x = a.each(x_, "x", kComplex, {kAny});
+    require(a.count == 1 && (order == 1 || order == 2), "there is one moment a row, of order 1 or 2");
+    site.run(
+        Moment{a.rows, x.shape[1], a.out, x, a.maybe<uint8_t>(on, "on", kBool, {x.shape[1]}), order == 1});
+  });
   module.def("tone", [](In phase, In frequency, In signal, In out, In where) {
     const Site site(where);
     const Arguments a(out, site.device);

@@ -34,7 +34,8 @@ void require(bool holds, const Message& message) {
 struct Type {
   const char* name;
 };
-constexpr Type kLong{"int64"}, kHalf{"float16"}, kFloat{"float32"}, kDouble{"float64"}, kComplex{"complex64"};
+constexpr Type kBool{"bool"}, kLong{"int64"}, kHalf{"float16"}, kFloat{"float32"}, kDouble{"float64"},
+    kComplex{"complex64"};
 
 inline bool has_type(py::handle tensor, Type type) {
   const py::handle torch = PyDict_GetItem(PyImport_GetModuleDict(), NAMED(torch).ptr());

@@ -60,13 +60,6 @@ struct Oscillation {
   int64_t row_step, step, anchor;       // of `steps`, whose `step` is 1 or 2
 };
 
-struct Moment {
-  int64_t rows, count;  // of `x`
-  float* out;           // (rows,)
-  const float* x;
-  bool root;  // of the power, for the first moment
-};
-
 template <typename Job>
 using Calls = Runs<Job>;
 
@@ -95,7 +88,6 @@ struct Kernels {
   void (*shape)(const Shaping&);
   void (*multicarrier)(const Multicarrier&);
   void (*vco)(const Oscillation&);
-  void (*moment)(const Moment&);
 };
 constexpr int64_t kSpinProducts = 1536;
 

@@ -84,24 +84,30 @@ struct Looper {
 };
 
 // Short stretches are added in float32, and their sums in float64.
-void moment(const Moment& job) {
+template <>
+void Looper::run(const Moment& job) {
   constexpr int64_t kStretch = 1024;
+  float ones[kStretch], weights[kStretch];
+  for (float& one : ones) one = 1;
   for (int64_t r = 0; r < job.rows; ++r) {
-    double total = 0;
-    for (int64_t first = 0; first < job.count; first += kStretch) {
-      const float* x = job.x + 2 * (r * job.count + first);
-      const int count = least(kStretch, job.count - first);
-      float some = 0;
-      if (job.root) {
-#pragma omp simd reduction(+ : some)
-        for (int i = 0; i < count; ++i) some += sqrtf(power(get(x, i)));
-      } else {
-#pragma omp simd reduction(+ : some)
-        for (int i = 0; i < count; ++i) some += power(get(x, i));
+    double total = 0, counted = 0;
+    for (int64_t first = r * job.count, end = first + job.count; first < end; first += kStretch) {
+      const int count = least(kStretch, end - first);
+      if (const uint8_t* on = job.on) {
+        for (int i = 0; i < count; ++i) weights[i] = on[first + i];
       }
-      total += some;
+      const float *x = job.x + 2 * first, *weight = job.on ? weights : ones;
+      float some = 0, many = 0;
+      if (job.root) {
+#pragma omp simd reduction(+ : some, many)
+        for (int i = 0; i < count; ++i) some += weight[i] * sqrtf(power(get(x, i))), many += weight[i];
+      } else {
+#pragma omp simd reduction(+ : some, many)
+        for (int i = 0; i < count; ++i) some += weight[i] * power(get(x, i)), many += weight[i];
+      }
+      total += some, counted += many;
     }
-    job.out[r] = total / job.count;
+    job.out[r] = total / most(counted, 1.);
   }
 }
 
@@ -121,6 +127,6 @@ float spin(int64_t rounds) {
 
 const Kernels REFORMER_ISA{
     pack,  release,      tile, generate, search, grow, decode, spin, Pointwise<Calls>::of<Looper>(),
-    shape, multicarrier, vco,  moment};
+    shape, multicarrier, vco};
 
 }  // namespace reformer

@@ -46,6 +46,25 @@ struct Launcher {
   }
 };
 
+// A warp for each row.
+__global__ void __launch_bounds__(kThreads) moment_kernel(Moment job) {
+  const int64_t r = int64_t{blockIdx.x} * (kThreads / kLanes) + threadIdx.x / kLanes;
+  if (r >= job.rows) return;
+  float total = 0, counted = 0;
+#pragma unroll 8
+  for (int64_t i = r * job.count + lane(); i < (r + 1) * job.count; i += kLanes) {
+    const float value = power(get(job.x, i)), weight = job.on ? job.on[i] : 1;
+    total += weight * (job.root ? sqrtf(value) : value), counted += weight;
+  }
+  total = sum_lanes(total) / fmaxf(sum_lanes(counted), 1);
+  if (lane() == 0) job.out[r] = total;
+}
+
+template <>
+void Launcher::run(const Moment& job, Queue queue) {
+  launch(moment_kernel, job, (job.rows * kLanes + kThreads - 1) / kThreads, kThreads, queue);
+}
+
 struct Rows {
   Growth job;
   int64_t count;

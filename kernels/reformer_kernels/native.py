@@ -45,6 +45,7 @@ phasor, power, tone, interpolate = (
     _pointwise.tone,
     _pointwise.interpolate,
 )
+moment = _pointwise.moment
 compress, fir, front_end = _pointwise.compress, _pointwise.fir, _pointwise.front_end
 
 
@@ -128,13 +129,6 @@ def decode(tokens: Tensor, net: Filters) -> Tensor:
     arrays = (tensor.contiguous().numpy() for tensor in (tokens, net.table, net.filters, net.biases))
     y = module().decode(*arrays, torch.get_num_threads(), instruction_set())
     return torch.from_numpy(y).view(len(tokens), 2 * tokens.shape[1], 2)
-
-
-def moment(x: Tensor, order: int) -> Tensor:
-    if x.dtype != torch.complex64 or not x.numel():
-        return reference_signals.moment(x, order)
-    rows = dense(x, torch.complex64).view(-1, x.shape[-1])
-    return _pointwise.run("moment", (rows.shape[0], 1), rows, order, dtype=torch.float32).view(x.shape[:-1])
 
 
 def vco(steps: Tensor, scale: Tensor, anchor: int, signal: Tensor | None) -> Tensor:

@@ -55,9 +55,10 @@ def power(x: Tensor) -> Tensor:
     return x.real.square() + x.imag.square()
 
 
-def moment(x: Tensor, order: int, ops: ModuleType = _PLAIN) -> Tensor:
-    """The mean of |x|^order along the last dimension, for an order of 1 or 2."""
-    return (ops.power(x) if order == 2 else ops.power(x).sqrt()).mean(-1)
+def moment(x: Tensor, order: int, on: Tensor | None = None) -> Tensor:
+    """The mean of |x|^order along the last dimension, where the mask `on` is true; 0 if it never is."""
+    values = power(x) if order == 2 else power(x).sqrt()
+    return values.mean(-1) if on is None else (values * on).sum(-1) / on.sum(-1).clamp(min=1)
 
 
 def tone(phase: Tensor, frequency: Tensor, count: int, signal: Tensor | None = None) -> Tensor:

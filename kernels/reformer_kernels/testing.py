@@ -75,7 +75,7 @@ def signal_calls() -> list[tuple[Any, ...]]:
         ("complex_normal", keys, 37),
         ("phasor", x.real),
         ("power", x),
-        ("moment", x, 1),
+        ("moment", x, 1, x.real > 0),
         ("tone", small, 9 * small, 84, x),
         ("interpolate", x, 2, small, 37),
         ("compress", x, small.abs()),

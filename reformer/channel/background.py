@@ -34,7 +34,10 @@ class Background:
         powers, spurs = (self.colour, self.envelope, self.wanderer), self.spur_frequencies
         fits = all(t.dtype == torch.float32 and t.ndim == 2 for t in (*powers, spurs))
         fits = fits and len({len(t) for t in (*powers, spurs)}) == 1
-        fits = fits and (self.spur_amplitudes.shape, self.spur_amplitudes.dtype) == (spurs.shape, torch.cfloat)
+        fits = fits and (self.spur_amplitudes.shape, self.spur_amplitudes.dtype) == (
+            spurs.shape,
+            torch.cfloat,
+        )
         if not (fits and all((each >= 0).all() for each in powers) and self.colour.any()):
             raise ValueError("a receiver's background has the wrong shape")
 

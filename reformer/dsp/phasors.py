@@ -15,9 +15,9 @@ def power(x: Tensor) -> Tensor:
     return choose("power", x.device)(x)
 
 
-def moment(x: Tensor, order: int) -> Tensor:
-    """Each row's mean magnitude (order 1) or mean power (order 2)."""
-    return choose("moment", x.device)(x, order)
+def moment(x: Tensor, order: int, on: Tensor | None = None) -> Tensor:
+    """Each row's mean magnitude (order 1) or power (order 2) where the mask `on` is true; 0 if it never is."""
+    return choose("moment", x.device)(x, order, on)
 
 
 def scaled(x: Tensor, gains: Tensor) -> Tensor:

@@ -156,7 +156,9 @@ def test_pooled_fakes_take_every_classs_background_level_and_offset(default_mode
         count, samples = len(part.pool.samples), part.pool.samples
         values = {"gain": 3.0**index, "frequency": 0.02 * index, "noise": 0.1}
         samples = replace(samples, **{name: torch.full((count,), value) for name, value in values.items()})
-        spur = Background(torch.full((1, 2), 0.1), torch.tensor([[0.4 + index / 32]]), torch.tensor([[0.95j]]))
+        spur = Background(
+            torch.full((1, 2), 0.1), torch.tensor([[0.4 + index / 32]]), torch.tensor([[0.95j]])
+        )
         return replace(part, pool=replace(part.pool, samples=samples), receiver=Receiver(), background=spur)
 
     model = copy.copy(default_model)

@@ -107,9 +107,9 @@ def test_nvcc_compiles_them_with_wide_loads_and_no_spills(tmp_path):
     ]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
     kernels = Counter(
-        re.findall(r"Compiling entry function '\w*?(generate|attention|pointwise|grow)_kernel", report)
+        re.findall(r"Compiling entry function '\w*?(generate|attention|pointwise|moment|grow)_kernel", report)
     )
-    assert kernels == {"generate": 2 * 15, "attention": 2 * 14, "pointwise": 2 * 11, "grow": 2}
+    assert kernels == {"generate": 2 * 15, "attention": 2 * 14, "pointwise": 2 * 11, "moment": 2, "grow": 2}
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
     assert len(frames) >= kernels.total() and set(frames) == {("0", "0")}
     attention = next(tmp_path.glob("attention*.ptx")).read_text().split(".entry")[1:]

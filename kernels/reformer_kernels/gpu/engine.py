@@ -24,10 +24,11 @@ phasor, power, tone, interpolate = (
     _pointwise.tone,
     _pointwise.interpolate,
 )
+moment = _pointwise.moment
 compress, fir, front_end = _pointwise.compress, _pointwise.fir, _pointwise.front_end
-moment, vco, shape, multicarrier = (
+vco, shape, multicarrier = (
     partial(getattr(reference_signals, name), ops=sys.modules[__name__])
-    for name in ("moment", "vco", "shape", "multicarrier")
+    for name in ("vco", "shape", "multicarrier")
 )
 
 

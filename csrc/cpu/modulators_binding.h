@@ -1,4 +1,4 @@
-// The kernels that work along whole rows, as Python functions. Each checks all that its kernel assumes.
+// The modulators as Python functions. Each checks all that its kernel assumes.
 #pragma once
 
 #include "../common/pointwise_binding.h"
@@ -16,16 +16,9 @@ inline bool transforms(int64_t size) {
 }
 
 template <typename Site>
-void bind_rows(py::module_& module) {
+void bind_modulators(py::module_& module) {
   using In = py::handle;
   module.def("transforms", transforms);
-  module.def("moment", [](In x_, int order, In out, In where) {
-    const Site site(where);
-    const Arguments a(out, kCpu, kFloat);
-    const Tensor x = a.each(x_, "x", kComplex, {kAny});
-    require(a.count == 1 && (order == 1 || order == 2), "there is one moment a row, of order 1 or 2");
-    site.run(Moment{a.rows, x.shape[1], a.out, x, order == 1}, site.kernels.moment);
-  });
   module.def("shape", [](In values_, In band, In delay, In taps_, In clock, int step, In out, In where) {
     const Site site(where);
     const Arguments a(out, kCpu);
