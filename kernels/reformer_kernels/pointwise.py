@@ -69,7 +69,7 @@ class Pointwise:
         if x.dtype != torch.complex64 or not x.numel():
             return reference.moment(x, order, on)
         rows = dense(x, torch.complex64).view(-1, x.shape[-1])
-        on = None if on is None else dense(on.expand(x.shape), torch.bool).view(rows.shape)
+        on = None if on is None else dense(on, torch.bool).view(rows.shape)
         return self.run("moment", (rows.shape[0], 1), rows, order, on, dtype=torch.float32).view(x.shape[:-1])
 
     def tone(self, phase: Tensor, frequency: Tensor, count: int, signal: Tensor | None = None) -> Tensor:

@@ -16,7 +16,7 @@ def power(x: Tensor) -> Tensor:
 
 
 def moment(x: Tensor, order: int, on: Tensor | None = None) -> Tensor:
-    """Each row's mean magnitude (order 1) or power (order 2) where the mask `on` is true; 0 if it never is."""
+    """Each row's mean magnitude (order 1) or power (order 2) where the mask `on` is true, or else 0."""
     return choose("moment", x.device)(x, order, on)
 
 

@@ -27,7 +27,7 @@ CASES = [
     ("phasor", 1e9 * X.real.double().view(5, 2, 25).mT),
     ("phasor", CLOCK[3]),
     ("power", X.mH),
-    ("moment", X, 2, X.imag[:, :1] > 0),
+    ("moment", X, 2, (X.imag[:, :1] > 0).expand(-1, 50)),
     ("moment", X.view(5, 2, 25)[..., 3:], 2),
     ("moment", X.repeat(3, 900)[0], 1),
     ("power", X[:0].cdouble()),
