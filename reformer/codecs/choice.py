@@ -8,7 +8,7 @@ from torch import Tensor
 
 from reformer.codecs.base import Candidate, Setup
 from reformer.codecs.kinds import features, kinds, stand_out
-from reformer.codecs.registry import BLIND, CODECS, FALLBACK, STEADY
+from reformer.codecs.registry import BLIND, CODECS, FALLBACK, KEYED, STEADY
 from reformer.codecs.selection import LEAST_SHARE, select
 from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.phasors import normalised, rms
@@ -67,7 +67,11 @@ def offers(classes: list[Tensor]) -> list[float]:
 def choose(x: Tensor, wanted: str, setup: Setup) -> list[Choice] | str:
     """The codecs of one class's windows, which come in random order, or why the `wanted` one does not fit."""
     setup = replace(setup, insist=wanted != "auto")
-    rivals = [kind for kind in BLIND if kind != FALLBACK and wanted in ("auto", kind)]
+    rivals = [
+        kind
+        for kind in BLIND
+        if kind != FALLBACK and (kind == wanted or (wanted == "auto" and kind != KEYED))
+    ]
     winners: list[Candidate] = []
     won: list[tuple[Candidate | None, Tensor, float]] = []
     refusals: dict[str, str] = {}
@@ -96,10 +100,16 @@ def choose(x: Tensor, wanted: str, setup: Setup) -> list[Choice] | str:
             x[torch.cat([w[1] for w in won if w[0] is codec]).sort().values], setup
         )
     choices = [
-        Choice(refined[id(codec)] if codec else CODECS[FALLBACK].fit(x[rows], setup)[0], rows, share)
+        Choice(refined[id(codec)] if codec else _without_symbols(x[rows], setup), rows, share)
         for codec, rows, share in won
     ]
     return sorted(choices, key=lambda choice: -choice.share)
+
+
+def _without_symbols(x: Tensor, setup: Setup) -> Candidate:
+    """Pulses do not compete: the fallback describes them as briefly, and then misses their widths."""
+    keyed = "another codec is wanted" if setup.insist else CODECS[KEYED].fit(x, setup)
+    return (CODECS[FALLBACK].fit(x, setup) if isinstance(keyed, str) else keyed)[0]
 
 
 class _Contest:

@@ -80,8 +80,17 @@ def frequency_lines(frequency: Tensor, most: int) -> list[Line]:
         means = F.avg_pool1d(frequency[:, None], span, 1)[:, 0]
         slopes = (means[:, span:] - means[:, :-span]).square()
         lines = _line_spectrum(F.interpolate(slopes[:, None], scale_factor=2.0)[:, 0], length)
-        found += [line for line in _strongest(lines, count, length, most) if line.period >= max(1.9, span)]
+        found += [
+            line
+            for line in _strongest(lines, count, length, most, longest_fsk_period(length))
+            if line.period >= max(1.9, span)
+        ]
     return distinct(sorted(found, key=lambda line: -line.surprise), length)[:most]
+
+
+def longest_fsk_period(length: int) -> float:
+    """Cheap FSK radios are slow. Beyond MAX_PERIOD, only windows of many symbols tell them from chance."""
+    return min(max(length / (2 * MIN_SYMBOLS), MAX_PERIOD), 2 * MAX_PERIOD)
 
 
 def distinct(lines: list[Line], length: int) -> list[Line]:
@@ -110,15 +119,15 @@ def _median(lines: Tensor) -> Tensor:
     return torch.from_numpy(coarse).repeat_interleave(PADDING)[: len(lines)]
 
 
-def _plausible(rates: Tensor, length: int) -> Tensor:
-    return (rates >= max(1 / MAX_PERIOD, MIN_SYMBOLS / length)) & (rates <= 1 / MIN_PERIOD)
+def _plausible(rates: Tensor, length: int, longest: float = MAX_PERIOD) -> Tensor:
+    return (rates >= max(1 / longest, MIN_SYMBOLS / length)) & (rates <= 1 / MIN_PERIOD)
 
 
-def _strongest(lines: Tensor, count: int, length: int, most: int) -> list[Line]:
+def _strongest(lines: Tensor, count: int, length: int, most: int, longest: float = MAX_PERIOD) -> list[Line]:
     """The highest lines, each led by its fundamental. A mean of `count` noise spectra is Gamma(count)."""
     around = _median(lines)
     height = lines / (around + 1e-3 * around.max() + 1e-30)
-    height[~_plausible(torch.arange(len(lines)) / (length * PADDING), length)] = 0
+    height[~_plausible(torch.arange(len(lines)) / (length * PADDING), length, longest)] = 0
     scaled = (height * (count - 1 / 3)).double().numpy()
     # Where the tail underflows, the surprise goes on rising with the height.
     surprise = -torch.from_numpy(scipy.special.gammaincc(count, scaled) + 1e-300).log() + 1e-3 * height

@@ -190,10 +190,12 @@ def test_an_overdriven_receiver_clips_fakes_as_often():
     assert fake == pytest.approx(real, abs=0.01)
 
 
-def test_windows_with_no_places_get_pulses_only_on_request(data):
-    assert trained(one_class(data.iq[:12])).quality["0"].codec != "pulses"
-    model = trained(one_class(data.iq), codec="pulses", steps=60)
+def test_windows_with_no_places_get_pulses_too():
+    bits = np.random.default_rng(0).integers(2, size=150)
+    x = in_air(keyed(pulse_width_runs(bits, 27) + np.arange(302) % 2 * 9), 0, 0, 0)
+    model = trained(one_class(x[: 32 * 512].reshape(32, 512)), steps=40)
+    assert model.quality["0"].codec == "pulses"
     widths = np.concatenate([np.diff(edges_of(x))[::2] for x in sample_signals(model, 40, seed=0).iq])
-    assert len(widths) > 100 and np.mean(abs(widths[:, None] - [20, 60]).min(1) <= 2) > 0.9
+    assert len(widths) > 100 and np.mean(abs(widths[:, None] - [27, 81]).min(1) <= 2) > 0.9
     with pytest.raises(ValueError, match="does not fit the pulses codec: its magnitude does not switch"):
         trained(one_class(linear(QPSK, 4, 4, 256) + noise((4, 256))), codec="pulses")

@@ -16,13 +16,14 @@ from reformer.codecs.bursts.heard import Found, Heard, background_of, pool_of, s
 from reformer.codecs.bursts.reading import read_symbols
 from reformer.codecs.bursts.structure import Bursts
 from reformer.codecs.choice import choose
+from reformer.codecs.registry import CODECS, FALLBACK, STEADY
 from reformer.data.captures import Capture
 from reformer.dsp.idle_air import BANDS, IdleAir, idle_air, steady_dc
 from reformer.dsp.keying import find_bursts
 from reformer.dsp.preamble import ramp, shared_start
 
 WHOLE_SHARE = 0.6  # of a capture's time on the air, that must lie in bursts with both ends seen
-SHORTEST_WINDOW = 128
+SHORTEST_WINDOW, LONGEST_WINDOW, TRIAL_WINDOWS = 128, 4096, 8
 FITTED_SHARE = 0.6  # of the bursts' samples, that must lie in bursts long enough for a window
 MOST_WINDOWS = 256
 MOST_BURSTS = 512  # of all captures
@@ -66,8 +67,18 @@ def fit_packets(captures: list[Capture], receiver: Receiver, wanted: str, setup:
         return []
     margin = _margin(each)
     head = len(shared_start([p.samples(margin) for p in packets], margin).samples)
-    x, owners = _insides(each, max(round(HEADER * (head - margin)), margin), margin, setup.generator)
+    head, window = max(round(HEADER * (head - margin)), margin), captures[0].iq.shape[1]
+    x, owners = _insides(each, window, head, margin, setup.generator)
     choices = choose(x, wanted, setup) if len(x) else "no burst is long enough"
+    if (
+        len(x)
+        and wanted in ("auto", STEADY)
+        and (isinstance(choices, str) or choices[0].codec.kind == FALLBACK)
+    ):
+        # Symbols may be too slow for a window, or clicks may favour a codec that holds the noise.
+        longer, theirs = _insides(each, LONGEST_WINDOW, head, margin, setup.generator)
+        if not isinstance(CODECS[STEADY].fit(longer[:TRIAL_WINDOWS], setup), str):
+            x, owners, choices = longer, theirs, choose(longer, STEADY, setup)
     if isinstance(choices, str):
         return []
     # A capture goes to the codec that won most of its windows.
@@ -93,13 +104,13 @@ def _margin(each: list[list[Packet]]) -> int:
 
 
 def _insides(
-    each: list[list[Packet]], head: int, tail: int, generator: torch.Generator
+    each: list[list[Packet]], longest: int, head: int, tail: int, generator: torch.Generator
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Windows from within the bursts, in random order and clear of their ends, and each one's capture."""
     sizes = np.sort([p.stop - p.start for found in each for p in found])
     usual = sizes[np.searchsorted(sizes.cumsum(), (1 - FITTED_SHARE) * sizes.sum())]
     head = head if usual - head - tail >= max(SHORTEST_WINDOW, usual / 4) else tail
-    window = int(np.clip(usual - head - tail, SHORTEST_WINDOW, each[0][0].capture.iq.shape[1]))
+    window = int(np.clip(usual - head - tail, SHORTEST_WINDOW, longest))
     windows, owners = [], []
     for index, found in enumerate(each):
         for packet in found:

@@ -15,9 +15,9 @@ from reformer.codecs.fsk.receiver import Reception
 from reformer.codecs.fsk.refinement import OPEN_EYE, refine
 from reformer.dsp.envelope import envelope_spread
 from reformer.dsp.phasors import discriminator, normalised
-from reformer.dsp.pulses import MAX_PERIOD, Path, Pulse
+from reformer.dsp.pulses import Path, Pulse
 from reformer.dsp.spectrum import low_passed, occupied_band
-from reformer.dsp.symbol_rate import MIN_SYMBOLS, Line, distinct, frequency_lines, snap
+from reformer.dsp.symbol_rate import MIN_SYMBOLS, Line, distinct, frequency_lines, longest_fsk_period, snap
 
 STEADY_ENVELOPE = 0.24  # the spread of a carrier's magnitude at 9 dB, where a discriminator starts to click
 STEADY_SHARE = 0.25  # of the windows: the others may be fades, or hold a burst's end
@@ -145,7 +145,9 @@ def _screen(x: Tensor, offers: Sequence[float], insist: bool) -> Screening | str
     lines = distinct(offered + frequency_lines(discriminator(low_passed(y, WIDER * band)), LINES), length)
     if eyes := screened(lines):
         slower = [
-            Line(eyes[0].period * factor, 0) for factor in (2, 3, 4) if eyes[0].period * factor <= MAX_PERIOD
+            Line(eyes[0].period * factor, 0)
+            for factor in (2, 3, 4)
+            if eyes[0].period * factor <= longest_fsk_period(length)
         ]
         eyes = sorted(eyes + screened(distinct(lines + slower, length)[len(lines) :]), reverse=True)
     return Screening(x, centre, eyes) if eyes else "no symbol rate opens its eye"

@@ -9,9 +9,9 @@ from torch import Tensor
 from reformer.codecs.fsk.modem import ECHO_REACH, Modem
 from reformer.codecs.fsk.receiver import Reception
 from reformer.codecs.symbols.residual import NEGLIGIBLE, is_significant
-from reformer.dsp.pulses import MAX_PERIOD, MIN_PERIOD, MOST_EMPHASIS, NUDGE, TAPS
+from reformer.dsp.pulses import MIN_PERIOD, MOST_EMPHASIS, NUDGE, TAPS
 from reformer.dsp.statistics import regress
-from reformer.dsp.symbol_rate import snap
+from reformer.dsp.symbol_rate import longest_fsk_period, snap
 
 OPEN_EYE = 0.42  # half steps of error, below which few decisions are wrong
 MOST_STEP = 0.25  # of the deviation's logarithm, the pulse's width, and the slip in symbols
@@ -83,7 +83,10 @@ def _reshape(r: Reception, sure: Tensor, free_pulse: bool) -> None:
     error = float(
         basis[1].norm().clamp(min=1) ** -1 + clocks.std(correction=0) * length / old / len(clocks) ** 0.5
     )
-    period = min(max(old / (1 + float(clocks.mean()) - slip * old / length), MIN_PERIOD), MAX_PERIOD)
+    period = min(
+        max(old / (1 + float(clocks.mean()) - slip * old / length), MIN_PERIOD),
+        max(longest_fsk_period(length), old),
+    )
     new = replace(pulse.widened(widening), period=snap(period, length, 4 * error + LEAST_SLIP), taps=taps)
     new = replace(
         new, emphasis=max(-MOST_EMPHASIS, min(pulse.emphasis + lift * EMPHASIS_UNIT, MOST_EMPHASIS))

@@ -17,6 +17,7 @@ from reformer.codecs.base import Encoded, Setup, Surroundings, Traits
 from reformer.codecs.bursts.gate import latest
 from reformer.codecs.pulses.shapes import OVERSAMPLING, shape_size
 from reformer.codecs.pulses.windows import Reading, read_window, spell
+from reformer.dsp.idle_air import idle_air
 from reformer.dsp.phasors import looked_up, phasor, power, unit
 from reformer.dsp.spectrum import CLEANEST
 from reformer.store import Layout
@@ -228,7 +229,12 @@ class PulsesCodec:
         jitter = {"phase": math.pi, "frequency": typical_gap(channel.frequency)}
         # The prior's first token is one that a window's start has cut, so fakes start inside theirs too.
         settings["elapsed"] = torch.full((len(x),), self.symbol_period / 2)
-        return Surroundings(Pool(channel, jitter | {"elapsed": self.symbol_period / 2}, settings))
+        pool = Pool(channel, jitter | {"elapsed": self.symbol_period / 2}, settings)
+        size = F.avg_pool1d(x.abs()[:, None], self.smoothing, 1, self.smoothing // 2)
+        near = F.max_pool1d(size, 4 * self.smoothing + 1, 1, 2 * self.smoothing)[:, 0]
+        idle = (near < (channel.gain * (1 + channel.noise.sqrt()))[:, None] / 2).numpy()
+        colour = torch.tensor(idle_air(x.numpy().ravel(), idle.ravel(), steady=False).colour).float()
+        return Surroundings(pool, colour / colour.mean()) if colour.any() else Surroundings(pool)
 
 
 LAYOUT = Layout(

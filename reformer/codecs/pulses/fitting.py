@@ -22,11 +22,13 @@ from reformer.codecs.pulses.trains import Train, find_train, in_bursts, without_
 from reformer.codecs.pulses.widths import Codebook, fit_codebook, width_classes
 from reformer.data.captures import Capture
 from reformer.dsp.idle_air import IdleAir, idle_air, steady_dc
-from reformer.dsp.keying import SHORTEST_BURST
+from reformer.dsp.keying import SHORTEST_BURST, keying
 from reformer.dsp.spectrum import CLEANEST
 from reformer.dsp.statistics import steady_image
 
 NOT_KEYED = "its magnitude does not switch between two levels that stand clear of the noise"
+MOST_SAMPLES = 1 << 18  # of windows with no places
+SWITCHING = 0.5  # the share of them that must hold an edge
 LEAST_PULSES = 8  # in a capture, unless the user insists
 CUT_SHARE = 0.05  # of the holes between windows: if more of them cut a pulse, they are not idle air
 EXPLAINED = 0.8  # of the pulses' power beside the noise, that their mean shape must predict
@@ -56,25 +58,31 @@ class _Measured(NamedTuple):
 
 
 def fit(x: torch.Tensor, setup: Setup) -> list[PulsesCodec] | str:
-    """Windows with no places show no whole bursts, so this codec takes them only if it is asked to."""
-    if not setup.insist:
-        return "the windows' places are unknown"
-    rows = x.numpy()
+    """For windows with no places. Unless the user insists, most must hold pulses that are wide and clear."""
+    rows = x[: max(MOST_SAMPLES // x.shape[1], 1)].numpy()
+    switching = np.array([keying(abs(row)) is not None for row in rows])
+    if switching.mean() < SWITCHING and not setup.insist:
+        return NOT_KEYED
+    rows = rows[switching] if switching.any() else rows
     peaks = np.quantile(abs(rows), 0.99, 1)
     # Windows are laid far apart, so that each is a burst of its own, at its own level and carrier.
     capture = Capture(
         rows / np.maximum(peaks, peaks.max() / 10)[:, None],
-        64 * x.shape[1] * np.arange(len(x)),
-        np.arange(len(x)),
+        64 * x.shape[1] * np.arange(len(rows)),
+        np.arange(len(rows)),
     )
     train = find_train(capture, np.inf)
     train = train and without_cut_pulses(train)[0]
     if not train or len(train.runs) < 2 or train.gaps.min() > x.shape[1]:
         return NOT_KEYED
+    if not setup.insist and (len(train.runs) < LEAST_PULSES or np.median(train.widths) < SHOWS_NOISE):
+        return "its pulses are too few or too short to be sure of"
     found = _measure(
         [replace(train, firsts=np.r_[0, np.flatnonzero(train.gaps > x.shape[1]) + 1, len(train.runs)])],
         Receiver(),
     )
+    if not (setup.insist or _is_keyed(found.looks[0], found.airs[0])):
+        return "its pulses differ from each other"
     counts = np.bincount(np.concatenate(found.book.tokens[0]), minlength=len(found.book.on))
     codec = _codec(found, counts, setup)
     return [replace(codec, looks=codec.looks * torch.tensor([1, float(np.median(peaks))]))]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 from scipy.ndimage import convolve1d, uniform_filter1d
 
 from reformer.codecs.pulses.trains import Train
@@ -174,7 +174,19 @@ class PulseFit:
                 self._each(abs(expected) ** 2 * self.on) + TINY
             )
             self._unclip(self.gains[self.pulse] * expected * self.carrier)
+        self._share_levels()
         return self._look()
+
+    def _share_levels(self) -> None:
+        """A shape can trade any factor with its gains. Fakes give all widths one gain, so shapes take it."""
+        sizes = abs(self.gains) + TINY
+        sizes /= ndimage.median(sizes, self.burst, np.arange(self.burst[-1] + 1))[self.burst]
+        factors = np.ones(len(self.widths))
+        common = np.flatnonzero(self.members >= min(FEW, self.members.max()))
+        factors[common] = ndimage.median(sizes, self.kinds, common)
+        factors /= factors[self.members.argmax()]
+        self.shapes = [shape * factor for shape, factor in zip(self.shapes, factors, strict=True)]
+        self.gains /= factors[self.kinds]
 
     def _drive(self) -> float:
         """The factor on the pulses' bodies that gives them, clipped, their real power.

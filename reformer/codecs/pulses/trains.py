@@ -15,6 +15,7 @@ REACH = 4  # times the usual long gap: activity that is closer is sliced at one 
 CHIP_REACH = 12  # samples: the same for short chips, of which a preamble may leave several off in a row
 BLURS = (0.25, 0.35, 0.45, 0.6)  # samples: how much a receiver may round short chips
 STRONGEST = 8  # bursts, that show the chips' period and blur
+CLICK = 0.08  # of the usual pulse or gap, whichever is shorter: anything less is a click or a dip
 LEAST_PULSES = 4  # in a burst that is weaker than the others: fewer are clicks
 WEAK = 0.6  # of the strong pulses' level
 LIKE_WIDTH, LIKE_SHARE = 0.2, 0.8  # a weak burst is someone else's unless most widths are near a strong one's
@@ -106,11 +107,13 @@ def _without_recovery(train: Train) -> Train:
 
 def _as_runs(capture: Capture, found: Keying, spans: list[slice], strong: np.ndarray) -> Train:
     """Each stretch of activity is sliced at its own level."""
+    usual_width = min(np.median(np.diff(strong)), np.median(strong[1:, 0] - strong[:-1, 1]))
+    shortest = max(found.smoothing // 2, CLICK * usual_width)
     usual, each = np.unique(np.log(np.diff(strong)).round(2)), [np.zeros((0, 2))]
     for span in spans:
         low, high = two_levels(found.envelope[span])
         low = low if high > 2 * low else found.low
-        runs = sliced(found.envelope[span], low, high, found.smoothing // 2)
+        runs = sliced(found.envelope[span], low, high, shortest)
         if high < WEAK * found.high:
             if len(runs) < LEAST_PULSES or (high - low) / 2 < 0.7 * CLEAR * found.noise:
                 continue
