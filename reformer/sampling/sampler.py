@@ -27,7 +27,7 @@ from reformer_kernels.random import derive, uniform
 from reformer_kernels.weights import STEP
 
 CHUNK_SAMPLES = {"cpu": 1 << 21, "cuda": 1 << 25}  # generated at a time, which bounds memory
-DECODE_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 25}  # decoded at a time
+DECODE_SAMPLES = {"cpu": 1 << 20, "cuda": 1 << 25}  # decoded at a time
 TRIAL_FAKES = 8  # of a class, that show whether a lower rate cuts its band
 _TOKENS, _CHANNEL, _DECODER, _PART = 0, 1, 2, 4  # streams of a fake's key
 _STREAMS = torch.tensor([[_TOKENS], [_CHANNEL], [_DECODER]], device="cpu")
