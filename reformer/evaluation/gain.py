@@ -33,6 +33,7 @@ from reformer.sampling.batch import sample_signals
 from reformer.sampling.impair import impaired, prompt_in
 from reformer.sampling.options import NAMES, check_channel, rate_step
 from reformer.training.train import train as train_model
+from reformer_kernels.precision import float32
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ class Gain(Arms):
         save_gain(self, path, overwrite)
 
 
+@float32()
 def gain(
     data: Signals,
     *,
@@ -134,11 +136,19 @@ def gain(
         fakes = (generator or train_and_sample)(train, run)
         held = _fair_test(held, train, fakes, notes)
         moved = impaired(train, n, run, prompt, step) if prompt or rate else None
+        scored = {}  # arms are the same where no augmentation helps
         for arm, extra, names in zip(ARMS, (None, moved, fakes, fakes), ((), classic) * 2, strict=True):
-            trained = train_arm(
-                train, extra, names, classifier=classifier, steps=classifier_steps, seed=run, device=device
-            )
-            correct[arm].append(trained.correct(held).astype(float))
+            if (extra, names) not in scored:
+                scored[extra, names] = train_arm(
+                    train,
+                    extra,
+                    names,
+                    classifier=classifier,
+                    steps=classifier_steps,
+                    seed=run,
+                    device=device,
+                ).correct(held)
+            correct[arm].append(scored[extra, names].astype(float))
             log.info("Seed %d: %s, %.1f%%", run, arm, 100 * correct[arm][-1] @ balance(held.labels))
         tests.append(held)
         chosen.append(classic)
@@ -221,6 +231,7 @@ def train_arm(
     )
 
 
+@float32()
 def choose_augmentations(
     train: Signals, *, classifier: Network = Cnn, steps: int = STEPS, seed: int = 0, device: Device = None
 ) -> tuple[str, ...]:

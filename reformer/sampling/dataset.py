@@ -15,7 +15,9 @@ from reformer.sampling.batch import numbers_within_class
 from reformer.sampling.endless import Endless
 from reformer.sampling.options import NAMES
 from reformer.sampling.sampler import Sampler
+from reformer_kernels.precision import float32
 
+MOST_CHUNKS = 4  # of the sampler's, that are held at a time
 log = logging.getLogger(__name__)
 
 
@@ -31,6 +33,7 @@ class FakeDataset(Endless[tuple[Any, int]]):
     Other options are those of `sample_batch`. Fakes are made on the CPU unless `device` says otherwise.
     """
 
+    @float32()
     def __init__(
         self,
         model: Model,
@@ -69,38 +72,40 @@ class FakeDataset(Endless[tuple[Any, int]]):
         super().__init__(seed)
 
     def _items(self, rng: np.random.Generator) -> Iterator[tuple[Any, int]]:
-        transform, classes = self._seeded_transform(int(rng.integers(2**31))), len(self.labels)
-        size = 64  # small at first, so that the first batch comes soon
+        transform, size = self._seeded_transform(int(rng.integers(2**31))), 64
+        room = np.empty((0, 2, 0), np.float32)
         while True:
             sampler = Sampler(self.model, seed=int(rng.integers(2**63)), **self.options)
-            size = min(4 * size, sampler.chunk * (1 + classes // 16))
-            labels = self.labels[rng.permutation((np.arange(size) + rng.integers(classes)) % classes)]
-            windows = torch.empty(size, 2, sampler.length, dtype=torch.float32)
-            rows = np.full(size, -1)  # of `real`, where an item is no fake
-            if self.real is not None and self.real_labels is not None:
-                reals = int(rng.binomial(size, self.real_share))
-                rows[:reals] = rng.integers(len(self.real), size=reals)
-                for label, own in self.stand_ins.items():
-                    replaced = (labels.numpy() == label) & (rows < 0)
-                    rows[replaced] = rng.choice(own, replaced.sum())
-                order = np.argsort(rows < 0, kind="stable")
-                rows, labels = rows[order][: (rows >= 0).sum()], labels[order]
-                windows[: len(rows)] = torch.from_numpy(self.real[rows].planar())
-                labels[: len(rows)] = self.real_labels[rows]
-            if (reals := int((rows >= 0).sum())) < size:
-                sweep = (
-                    sampler.options.prompt.sweep
-                )  # which a short chunk must not always take from its start
-                first = int(rng.integers(len(sweep))) if sweep else 0
-                sampler.fill(windows[reals:], labels[reals:], first + numbers_within_class(labels[reals:]))
-            items = list(zip(windows, labels.tolist(), strict=True))
-            for window, label in (items[i] for i in rng.permutation(size)):
-                yield transform(window.clone(), label), label  # a view would keep the whole chunk alive
+            # Few at first, so that the first batch comes soon; then enough of each class to fill the kernels.
+            size = min(4 * size, sampler.chunk * min(1 + len(self.labels) // 4, MOST_CHUNKS))
+            room = room if len(room) == size else np.empty((size, 2, sampler.length), np.float32)
+            labels = self._fill(room, sampler, rng)
+            for row in rng.permutation(size).tolist():
+                window = torch.from_numpy(room[row].copy())
+                yield window if transform is None else transform(window, labels[row]), labels[row]
 
-    def _seeded_transform(self, seed: int) -> Callable[[Tensor, int], Any]:
+    @float32()
+    def _fill(self, room: np.ndarray, sampler: Sampler, rng: np.random.Generator) -> list[int]:
+        """Write real windows and then fakes to `room` (N, 2, L), and return their labels."""
+        classes, rows = self.labels.numpy(), np.empty(0, int)  # of `real`
+        reals = 0 if self.real is None else int(rng.binomial(len(room), self.real_share))
+        labels = np.sort(rng.permutation(classes)[np.arange(len(room) - reals) % len(classes)])
+        known = []
+        if self.real is not None and self.real_labels is not None:
+            stand_ins = (rng.choice(own, np.sum(labels == label)) for label, own in self.stand_ins.items())
+            rows = np.concatenate([rng.integers(len(self.real), size=reals), *stand_ins])
+            labels, known = labels[~np.isin(labels, list(self.stand_ins))], self.real_labels[rows].tolist()
+            room[: len(rows)] = self.real[rows].planar()
+        if len(labels):
+            # A short chunk must not always take a sweep from its start.
+            first, fakes = int(rng.integers(len(sampler.options.prompt.sweep) or 1)), torch.from_numpy(labels)
+            sampler.fill(torch.from_numpy(room[len(rows) :]), fakes, first + numbers_within_class(fakes))
+        return known + labels.tolist()
+
+    def _seeded_transform(self, seed: int) -> Callable[[Tensor, int], Any] | None:
         transform: Any = self.transform
         if not any(kind.__module__.startswith("torchsig.") for kind in type(transform).__mro__):
-            return lambda window, _: window if transform is None else transform(window)
+            return None if transform is None else lambda window, _: transform(window)
         from torchsig.signals.signal_types import Signal
 
         transform.seed(seed)  # its copies in the workers would otherwise draw alike

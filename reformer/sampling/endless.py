@@ -18,7 +18,7 @@ class Endless(IterableDataset[Item]):
     def __init__(self, seed: int | None) -> None:
         self.seed, self.rank = seed_or_random(seed), ranks.rank()
         # Workers get copies of this object, so they count their iterations in memory that all share.
-        self.iterations = torch.zeros(1 + MAX_WORKERS, dtype=torch.long).share_memory_()
+        self.iterations = torch.zeros(1 + MAX_WORKERS, dtype=torch.long, device="cpu").share_memory_()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "rank": ranks.rank() or self.rank}  # a spawned worker is in no process group

@@ -88,7 +88,7 @@ class Sampler:
         parts, places = self._parts_of(labels, keys).sort(stable=True)
         streams = derive(keys[places], _STREAMS).unbind()
         fakes = _Fakes(places, parts, numbers[places], *streams)
-        facts = Facts({*record, *self.options.prompt.ranges.keys() & {"snr_db"}})
+        facts = Facts({*record, *(("snr_db", "snr_asked") if "snr_db" in self.options.prompt else ())})
 
         # Where there are enough fakes, each thread makes its own, from tokens to samples, and one's Python
         # overlaps another's kernels. Otherwise all threads share each stage.
@@ -106,8 +106,9 @@ class Sampler:
         side_by_side([partial(make, out, facts, job) for job in from_both_ends], apart)
         known = facts.joined()
         if "snr_db" in self.options.prompt:
-            asked = self.options.prompt.draw(derive(keys, _CHANNEL), numbers)["snr_db"]
-            say_what_is_capped(self.model, self.options.prompt, labels, asked, known["snr_db"])
+            say_what_is_capped(
+                self.model, self.options.prompt, labels, known.pop("snr_asked"), known["snr_db"]
+            )
         return known
 
     def check(self, labels: Tensor, count: int = 0) -> None:

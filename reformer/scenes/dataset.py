@@ -15,6 +15,7 @@ from reformer.scenes.boxes import Box
 from reformer.scenes.compose import BATCH_SEGMENTS, Segment, samples_of
 from reformer.scenes.images import check_size, spectrogram, yolo_rows
 from reformer.scenes.scenes import composer_of
+from reformer_kernels.precision import float32
 
 
 class SceneDataset(Endless[tuple[Tensor, Tensor]]):
@@ -49,6 +50,7 @@ class SceneDataset(Endless[tuple[Tensor, Tensor]]):
             segments = self.composer.segments(int(rng.integers(2**63)), range(count))
             yield from (self._item(pieces) for _, pieces in groupby(segments, lambda segment: segment.scene))
 
+    @float32()
     def _item(self, segments: Iterator[Segment]) -> tuple[Tensor, Tensor]:
         composer = self.composer
         boxes: list[Box] = []
@@ -56,7 +58,11 @@ class SceneDataset(Endless[tuple[Tensor, Tensor]]):
         if self.image_size:
             scene = spectrogram(pieces, composer.length, self.image_size)[None]
         else:
-            scene = torch.cat([torch.view_as_real(piece).T for piece in pieces], 1).contiguous()
+            planar, first = np.empty((2, composer.length), np.float32), 0
+            for iq in map(Tensor.numpy, pieces):
+                own = slice(first, first := first + len(iq))
+                planar[0, own], planar[1, own] = iq.real, iq.imag
+            scene = torch.from_numpy(planar)
         rows = np.full((composer.signals[1], 5), -1, np.float32)
         rows[: len(boxes)] = yolo_rows(boxes, self.classes, composer.length, composer.sample_rate)
         return scene, torch.from_numpy(rows)

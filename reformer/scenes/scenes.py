@@ -24,6 +24,7 @@ from reformer.scenes.compose import Composer, Segment
 from reformer.scenes.images import IMAGE_SIZE, check_size
 from reformer.scenes.sources import Fakes
 from reformer.scenes.writers import Header, check_target, write_scenes
+from reformer_kernels.precision import float32
 
 OF_SCENES = tuple(inspect.signature(Composer).parameters)[1:]
 OF_FAKES = (
@@ -67,6 +68,7 @@ class Scenes:
         return write_scenes(segments, header, Path(path), format, overwrite, check_size(image_size))
 
 
+@float32()
 def composer_of(model: Model, classes: Any, options: dict[str, Any], others: Sequence[str] = ()) -> Composer:
     """`others` are the caller's own options, for the message about an unknown one."""
     check_model(model)
@@ -77,6 +79,7 @@ def composer_of(model: Model, classes: Any, options: dict[str, Any], others: Seq
     return Composer(fakes, **{name: options[name] for name in OF_SCENES if name in options})
 
 
+@float32()
 def collect(composer: Composer, seed: int, n: int) -> Scenes:
     iq = allocate(whole("n", n, 1), composer.length, _ADVICE)
     boxes: list[list[Box]] = [[] for _ in range(n)]

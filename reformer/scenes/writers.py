@@ -21,6 +21,7 @@ from reformer.files import StrPath, atomic, atomic_group, check_output
 from reformer.scenes.boxes import Box
 from reformer.scenes.compose import Segment, samples_of
 from reformer.scenes.images import spectrogram, yolo_rows
+from reformer_kernels.precision import float32
 
 PREVIEWED = 4  # scenes
 VALIDATED = 10  # one scene in so many goes to YOLO's validation split
@@ -52,6 +53,7 @@ def check_target(path: Path, format: str | None, overwrite: bool, inputs: Iterab
     return kind
 
 
+@float32()
 def write_scenes(
     segments: Iterable[Segment],
     header: Header,

@@ -79,12 +79,17 @@ def _write_samples(
             logging.getLogger(__name__).info(
                 f"Applied a gain of {gain:.6g} to fit {format}; loading undoes it"
             )
-    for values in batches:
-        if dtype.kind != "f":
-            values = np.rint(values * np.float64(gain * half)) + (half if dtype.kind == "u" else 0)
-        data = values.astype(dtype).tobytes()
+
+    def write(values: np.ndarray) -> None:
+        if dtype.kind != "f":  # float32 holds every level of 16 bits, and 1/256 of one more
+            values = np.rint(scaled := values * np.float32(gain * half), out=scaled)
+            values += half if dtype.kind == "u" else 0
+        data = np.ascontiguousarray(values, dtype).reshape(-1).data
         checksum.update(data)
         file.write(data)
+
+    for values in batches:
+        write(values)
     datatype = f"c{dtype.kind}{8 * dtype.itemsize}{'_le' if dtype.itemsize > 1 else ''}"
     return {"core:datatype": datatype, "core:sha512": checksum.hexdigest(), "reformer:gain": gain}
 
