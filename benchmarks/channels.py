@@ -9,6 +9,7 @@ Finished arms and models are kept in --out. Each arm's accuracy is that of the C
 """
 
 import argparse
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -21,7 +22,7 @@ import reformer
 from benchmarks.records import Records, print_table
 from reformer import Model, Signals
 from reformer.evaluation.augment import AUGMENTATIONS
-from reformer.evaluation.classifier import fit
+from reformer.evaluation.classifier import STEPS, fit
 from reformer.sampling.impair import impaired, prompt_in
 
 WINDOWS, FAKES = 10, 1000  # a class
@@ -131,11 +132,17 @@ def kept_model(path: Path, train: Signals, seed: int) -> Model:
     return reformer.load(path)
 
 
-def arms(trial: Trial, model: Callable[[], Model], seed: int) -> Iterator[tuple[str, Callable[[], float]]]:
-    def arm(signals: Callable[[], Signals], names: tuple[str, ...]) -> Callable[[], float]:
-        return lambda: fit(signals(), seed=seed, augmentations=names, device="cpu").accuracy(trial.test)
+def arms(
+    trial: Trial, model: Callable[[], Model], seed: int, steps: int
+) -> Iterator[tuple[str, Callable[[], float]]]:
+    count = FAKES * max(1, steps // STEPS)  # so that a longer training sees each as often
 
-    moved = cache(lambda: impaired(trial.train, FAKES, seed, prompt_in(trial.real_prompts)))
+    def arm(signals: Callable[[], Signals], names: tuple[str, ...]) -> Callable[[], float]:
+        return lambda: fit(signals(), steps=steps, seed=seed, augmentations=names, device="cpu").accuracy(
+            trial.test
+        )
+
+    moved = cache(lambda: impaired(trial.train, count, seed, prompt_in(trial.real_prompts)))
     for name, names in CLASSIC.items():
         yield f"real; {name}", arm(lambda: trial.train, names)
     for name in ("rotation, time shift", "exact four"):
@@ -143,13 +150,13 @@ def arms(trial: Trial, model: Callable[[], Model], seed: int) -> Iterator[tuple[
     if ideal := trial.ideal:
         yield (
             "real, 200 noise-free windows, impaired",
-            arm(lambda: impaired(ideal, FAKES, seed, prompt_in(trial.real_prompts)), EXACT),
+            arm(lambda: impaired(ideal, count, seed, prompt_in(trial.real_prompts)), EXACT),
         )
     for name, options in trial.fake_prompts.items():
         yield (
             name,
             arm(
-                lambda o=options: reformer.sample_signals(model(), FAKES, seed=seed, **o), trial.augmentations
+                lambda o=options: reformer.sample_signals(model(), count, seed=seed, **o), trial.augmentations
             ),
         )
 
@@ -160,17 +167,18 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--sample-rate", type=float, help="of captures that do not state it")
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
-    parser.add_argument("--arms", default="", help="only those whose names hold this")
+    parser.add_argument("--arms", default="", help="only those whose names match this pattern")
+    parser.add_argument("--steps", type=int, default=STEPS, help="of the classifier")
     parser.add_argument("--out", type=Path, default=Path("runs/channels"))
     args, results = parser.parse_args(), {}
     for seed in args.seeds:
-        trial, stem = TRIALS[args.trial](args, seed), args.out / f"{args.trial}-{seed}"
-        records = Records(stem.with_suffix(".json"))
+        trial, stem = TRIALS[args.trial](args, seed), args.out / f"{TRIALS[args.trial].__name__}-{seed}"
+        records = Records(args.out / f"{args.trial}-{seed}-{args.steps}.json")
         model = cache(
             lambda s=stem, t=trial, seed=seed: kept_model(s.with_suffix(".safetensors"), t.train, seed)
         )
-        for name, measure in arms(trial, model, seed):
-            if args.arms in name:
+        for name, measure in arms(trial, model, seed, args.steps):
+            if re.search(args.arms, name):
                 results.setdefault(name, []).append(100 * (1 - records.get(name, measure)))
     rows = ([name, f"{np.mean(e):.1f}", " ".join(f"{each:.1f}" for each in e)] for name, e in results.items())
     print_table(["trained on", "error, %", "by seed"], rows)
