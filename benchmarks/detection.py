@@ -22,9 +22,9 @@ from benchmarks.channels import kept_model
 from benchmarks.records import Records, print_table
 from docs import detector
 from reformer import Signals
-from reformer.channel.activity import Activity, power_while_on
+from reformer.channel.activity import Activity
 from reformer.channel.receiver import Receiver
-from reformer.dsp.phasors import derotate
+from reformer.dsp.phasors import derotate, moment
 from reformer.dsp.spectrum import band_centre
 from reformer.sampling.link import as_sent
 from reformer.scenes.compose import Composer
@@ -52,7 +52,7 @@ def real_bursts(x: torch.Tensor) -> Iterator[torch.Tensor]:
             y, lit = receiver.undo(x[None, first - EDGE : stop + EDGE]), on[None, first - EDGE : stop + EDGE]
             y, quiet = derotate(y, band_centre(y)), ~ndimage.binary_dilation(on, np.ones(2 * EDGE))
             near = slice(first - SHORTEST, stop)
-            noise = power_while_on(x[None, near], torch.from_numpy(quiet[None, near]))
+            noise = moment(x[None, near], 2, torch.from_numpy(quiet[None, near]))
             yield as_sent(y, Activity(torch.from_numpy(lit), noise))[0]
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from reformer.dsp.phasors import moment, power
 from reformer.dsp.resample import ring
-from reformer.dsp.spectrum import noise_ratio
+from reformer.dsp.spectrum import noise_power
 
 SMOOTHING = 17  # samples over which power is averaged: noise alone then scatters by a quarter
 AT_FLOOR = 2  # times the noise: a smoothed power below this may be noise alone
@@ -26,24 +26,12 @@ class Activity(NamedTuple):
     noise: Tensor | None  # (N,) the power of the noise in the signal; None if there is none
 
 
-def power_while_on(x: Tensor, on: Tensor | None) -> Tensor:
-    """(N,): the mean of |x|^2 over the samples that are `on`; 0 if none is."""
-    if on is None:
-        return moment(x, 2)
-    weights = on.view(torch.uint8).float()  # from bytes, several times as fast as from bool
-    return power(x).mul_(weights).sum(1) / weights.sum(1).clamp_(min=1)
-
-
-def counted(mask: Tensor) -> Tensor:
-    """(N,): the true values in each row."""
-    return mask.view(torch.uint8).sum(1, dtype=torch.int32)
-
-
-def within(spans: Tensor, length: int) -> Tensor:
+def within(spans: Tensor, length: int, device: torch.device) -> Tensor:
     """(N, length) mask of the samples in any of the [start, stop) spans (N, B, 2)."""
-    steps = spans.new_zeros(len(spans), length + 1)
-    steps.scatter_add_(1, spans.flatten(1), spans.new_tensor([1, -1]).repeat(spans.shape[:2]))
-    return steps[:, :length].cumsum(1) > 0
+    edges = spans.flatten(1).to(device)
+    signs = torch.tensor([1, -1] * spans.shape[1], dtype=torch.int32, device=device).expand_as(edges)
+    steps = signs.new_zeros(len(spans), length + 1).scatter_add_(1, edges, signs)
+    return steps[:, :length].cumsum(1, dtype=torch.int32) > 0
 
 
 def pulses_on(x: Tensor) -> Tensor:
@@ -54,17 +42,17 @@ def pulses_on(x: Tensor) -> Tensor:
 
 def measure_activity(x: Tensor) -> Activity:
     """A window is on throughout, unless it has both gaps at the noise floor and bursts well above it."""
-    ratio, powers = noise_ratio(x), power(x)
-    noise = powers.mean(1) * ratio / (1 + ratio)
-    smooth = _smoothed(powers, SMOOTHING)
-    top, floor = smooth.amax(1, keepdim=True), noise[:, None]
-    gaps = (smooth < AT_FLOOR * floor + DEEP * top).float().mean(1, keepdim=True)
-    keyed = (gaps > LEAST_GAPS) & (top > LEAST_CONTRAST * floor)
-    level = power_while_on(x, smooth - floor > HALF_AMPLITUDE * (top - floor))[:, None]
-    on = (smooth - floor > EDGE_LEVEL * (level - floor)) | ~keyed
+    powers, length = power(x), x.shape[1]
+    floor, smooth = noise_power(x, powers)[:, None], _smoothed(powers, SMOOTHING)
+    top = smooth.amax(1, keepdim=True)
+    deep = floor.add(top, alpha=DEEP / AT_FLOOR)  # what a gap may hold
+    gaps = (smooth < AT_FLOOR * deep).sum(1, keepdim=True)
+    keyed = (gaps > LEAST_GAPS * length) & (top > LEAST_CONTRAST * floor)
+    level = moment(x, 2, smooth > floor.lerp(top, HALF_AMPLITUDE))[:, None]
+    on = smooth > floor.lerp(level, EDGE_LEVEL).where(keyed, -1)
     # Away from the edges of bursts, the gaps show the noise itself, whatever its colour.
-    quiet = (_widened(on.float()) == 0) & (smooth < AT_FLOOR * 2 * floor + DEEP * top)
-    return Activity(on, power_while_on(x, quiet).where(quiet.sum(1) > 2 * SMOOTHING, noise))
+    quiet = (smooth < AT_FLOOR * (deep + floor)) > _widened(on)
+    return Activity(on, moment(x, 2, quiet).where(quiet.sum(1) > 2 * SMOOTHING, floor[:, 0]))
 
 
 def cleaned(x: Tensor, activity: Activity) -> Tensor:
@@ -74,7 +62,7 @@ def cleaned(x: Tensor, activity: Activity) -> Tensor:
     """
     if activity.noise is None or activity.on is None:
         return x
-    gate = _smoothed(_widened(activity.on.float()), SMOOTHING)
+    gate = _smoothed(_widened(activity.on).float(), SMOOTHING)
     spectra = torch.fft.fft(ring(x * gate))
     size = spectra.shape[1]
     bins = max(LEAST_BINS, size // BANDS) | 1
@@ -99,4 +87,5 @@ def _smoothed(values: Tensor, count: int) -> Tensor:
 
 def _widened(mask: Tensor) -> Tensor:
     """By SMOOTHING samples, half at each edge."""
-    return _smoothed(mask, SMOOTHING).ceil()
+    sums = F.pad(mask, (SMOOTHING // 2 + 1, SMOOTHING // 2)).cumsum(1, dtype=torch.int32)
+    return sums[:, SMOOTHING:] > sums[:, :-SMOOTHING]

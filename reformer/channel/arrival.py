@@ -8,11 +8,11 @@ import math
 import torch
 from torch import Tensor
 
-from reformer.channel.activity import Activity, power_while_on
+from reformer.channel.activity import Activity
 from reformer.channel.prompt import Prompt
 from reformer.channel.propagation import propagate
 from reformer.channel.state import Channel
-from reformer.dsp.phasors import tone, wrap
+from reformer.dsp.phasors import moment, tone, wrap
 
 
 def arrival(
@@ -34,14 +34,14 @@ def arrival(
     if step != 1 and "frequency_offset" not in asked:  # a band is cut or extended around 0, not the carrier
         signal, remaining = _moved(signal, channel.frequency), torch.zeros_like(own)
     arrived, (on, noise) = propagate(signal, prompt, asked, keys, length, step), activity
-    if on is not None and (step != 1 or prompt.most("clock_ppm")):
+    if on is not None and (step != 1 or 1e-6 * prompt.most("clock_ppm") * length >= 0.5):
         steps = step * (1 + 1e-6 * asked.get("clock_ppm", torch.zeros(1))[:, None].double())
         times = torch.arange(length, dtype=torch.float64, device=on.device) * steps.to(on.device)
         on = on.gather(1, times.round().long().clamp(max=on.shape[1] - 1).expand(len(on), -1))
     elif on is not None:
         on = on[:, :length]
     if noise is not None and (prompt.most("multipath") or prompt.most("doppler")):
-        noise = noise * power_while_on(arrived, on) / power_while_on(signal, activity.on).clamp(min=1e-30)
+        noise = noise * moment(arrived, 2, on) / moment(signal, 2, activity.on).clamp(min=1e-30)
     if noise is not None and step > 1:
         noise = noise / step
     return _moved(arrived, remaining, asked.get("phase", channel.phase)), Activity(on, noise), wrap(offset)

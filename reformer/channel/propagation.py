@@ -14,10 +14,12 @@ from torch import Tensor
 from reformer.channel.prompt import Prompt
 from reformer.dsp.phasors import phasor, power, tone, vco
 from reformer.dsp.resample import mirrored, resample
+from reformer_kernels.backends import choose
 from reformer_kernels.random import complex_normal, derive, uniform
 
 ECHO_SPAN = 8  # times `multipath`: later echoes hold 0.03% of the power
 RAYS = 16  # sinusoids in each fading path; their sum's fourth moment is within 3% of a Gaussian's
+DIRECT_TAPS = 32  # longer filters are quicker by FFT
 RAY_SAMPLES = {"cpu": 1 << 19, "cuda": 1 << 28}  # faded at a time
 _ECHOES, _RAYS, _ANGLES, _OSCILLATOR = range(4)  # streams of a key
 
@@ -85,8 +87,12 @@ def convolved(x: Tensor, taps: Tensor) -> Tensor:
     past = taps.shape[2] - 1
     if not past:
         return x[:, None] * taps
+    extended = mirrored(x, past, 0)
+    if past < DIRECT_TAPS:
+        rows = extended[:, None].expand(-1, taps.shape[1], -1).flatten(0, 1)
+        return choose("fir", x.device)(rows, taps.flip(2).flatten(0, 1), 1).unflatten(0, taps.shape[:2])
     size = scipy.fft.next_fast_len(x.shape[1] + past)
-    spectra = torch.fft.fft(mirrored(x, past, 0), size)[:, None] * torch.fft.fft(taps, size)
+    spectra = torch.fft.fft(extended, size)[:, None] * torch.fft.fft(taps, size)
     return torch.fft.ifft(spectra)[..., past : past + x.shape[1]]
 
 

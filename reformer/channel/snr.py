@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reformer.channel.activity import Activity, counted, power_while_on
+from reformer.channel.activity import Activity
 from reformer.channel.receiver import Receiver
 from reformer.channel.state import Channel, White
 from reformer.dsp.phasors import moment, phasor, scaled
@@ -78,11 +78,12 @@ def at_snr(
         size = _tensor(np.sqrt(np.minimum(added / (_power(background, gaps) + TINY), 1))).to(device)
         alone, signal = signal, saturated(arrived + scaled(background, size), channel.gain, receiver)
         added = np.maximum(added - _power(signal - alone, gaps), 0)
-    white = White(keys.to(device), _tensor(np.sqrt(added)).to(device))
-    noise: Tensor | White = white
+    keys, sizes = keys.to(device), _tensor(np.stack([gain, np.sqrt(added)])).to(device)
+    noise: Tensor | White = White(keys, sizes[1])
     if receiver.real:
-        noise = complex_normal(white.keys, signal.shape[1]).real * (2**0.5 * white.spread[:, None])
-    output = replace(channel, gain=_tensor(gain)).to(device).front_end(signal, noise)
+        noise = complex_normal(keys, signal.shape[1]).real * (2**0.5 * sizes[1, :, None])
+    front = replace(channel, gain=sizes[0], rx_image=channel.rx_image.to(device), dc=channel.dc.to(device))
+    output = front.front_end(signal, noise)
     return output, _tensor(np.minimum(snr_db.numpy(), _decibels(sent, least)))
 
 
@@ -102,7 +103,9 @@ def measure_snr(
 def _gaps(activity: Activity) -> Tensor | None:
     """Where noise is measured. Clipping and gain control take it off the bursts, so in the gaps if any."""
     on = activity.on
-    return None if on is None else on.logical_not() | (counted(on)[:, None] > (1 - LEAST_GAPS) * on.shape[1])
+    return (
+        None if on is None else on.logical_not() | (on.sum(1, keepdim=True) > (1 - LEAST_GAPS) * on.shape[1])
+    )
 
 
 def _rounding(receiver: Receiver, gain: np.ndarray) -> np.ndarray:
@@ -115,7 +118,7 @@ def _decibels(signal: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def _power(x: Tensor, on: Tensor | None) -> np.ndarray:
-    return power_while_on(x, on).cpu().numpy().astype(float)
+    return moment(x, 2, on).cpu().numpy().astype(float)
 
 
 def _tensor(values: np.ndarray) -> Tensor:

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from reformer.dsp.phasors import phasor
+from reformer_kernels.backends import choose
 
 EDGE = 64  # samples by which each end is continued and faded, so that nothing wraps round
+FINE = 4  # points for each sample: a cubic through them errs by -49 dB at 0.4 cycles a sample, -73 dB at 0.2
 TRANSITION = 0.1  # of a lower rate's band, in which the anti-alias filter falls from 1 to 0
 
 
-def _mirror_images(x: Tensor, count: int, fade: bool = False) -> tuple[Tensor, Tensor]:
+def mirror_images(x: Tensor, count: int, fade: bool = False) -> tuple[Tensor, Tensor]:
     """The `count` samples before windows (N, L), and those after: each end's mirror image in time and phase.
 
     x[-n] = conj(x[n]) x[0] / conj(x[0]) keeps the spectrum, and carries a tone on unbroken. Beyond L - 1
@@ -29,13 +31,13 @@ def _mirror_images(x: Tensor, count: int, fade: bool = False) -> tuple[Tensor, T
 
 def mirrored(x: Tensor, before: int, after: int) -> Tensor:
     """Windows (N, L) with each end continued by its mirror image."""
-    early, late = _mirror_images(x, count := max(before, after))
+    early, late = mirror_images(x, count := max(before, after))
     return torch.cat([early[:, count - before :], x, late[:, :after]], 1)
 
 
 def ring(x: Tensor) -> Tensor:
     """Windows (N, L) as periods of a quick FFT size. Each end fades into the zeros between them."""
-    early, late = _mirror_images(x, EDGE, fade=True)
+    early, late = mirror_images(x, EDGE, fade=True)
     spare = scipy.fft.next_fast_len(x.shape[1] + 2 * EDGE) - x.shape[1] - 2 * EDGE
     return torch.cat([x, late, x.new_zeros(len(x), spare), early], 1)
 
@@ -50,10 +52,15 @@ def resample(x: Tensor, length: int, step: float, error: Tensor | None = None) -
     """y[n] = x(n step (1 + error)) for n below `length`, from windows (N, L) and a float64 `error` (N,).
 
     With the window's FFT X of size P, x(t) = sum_k X[k] exp(2 pi j k t / P) / P. At evenly spaced times that
-    is a chirp z-transform, which k n = (k^2 + n^2 - (n - k)^2) / 2 turns into a convolution.
+    is a chirp z-transform, which k n = (k^2 + n^2 - (n - k)^2) / 2 turns into a convolution. For a
+    clock error alone it is quicker to interpolate between the points of a finer grid.
     """
     spectra = torch.fft.fft(ring(x), norm="forward")
     size = spectra.shape[1]
+    if step == 1 and error is not None:
+        half, zeros = (size + 1) // 2, spectra.new_zeros(len(x), (FINE - 1) * size)
+        fine = torch.fft.ifft(torch.cat([spectra[:, :half], zeros, spectra[:, half:]], 1), norm="forward")
+        return choose("interpolate", x.device)(fine, FINE, error.float().to(x.device), length)
     reach = min((size - 1) // 2, math.ceil(size / (2 * step)))
     band = torch.cat([spectra[:, size - reach :], spectra[:, : reach + 1]], 1)
     if step > 1:

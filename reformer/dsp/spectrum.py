@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reformer.dsp.phasors import derotate, normalised, phase_of, phasor, power, rms, wrap
+from reformer.dsp.phasors import derotate, moment, normalised, phase_of, phasor, power, wrap
+from reformer.dsp.resample import mirror_images
 from reformer.dsp.statistics import vertex
 
 CLEANEST = 1e-5  # the least noise, over the signal's power, that any model is trusted to show
@@ -27,8 +28,8 @@ EDGE_LEVEL = 0.1  # of the spectrum's typical height: fading and data ripple lie
 
 def spectrum(x: Tensor, smoothing: int = 1) -> Tensor:
     """Power at each frequency in FFT order, scaled so that its mean is the signal's power."""
-    taper = torch.hann_window(x.shape[-1], device=x.device)
-    density = power(torch.fft.fft(x * taper)) / taper.square().sum()
+    taper = torch.hann_window(x.shape[-1])
+    density = power(torch.fft.fft(x * (taper / taper.norm()).to(x.device)))
     if smoothing == 1:
         return density
     wrapped = F.pad(density[:, None], (smoothing // 2, smoothing // 2), "circular")
@@ -91,13 +92,9 @@ def shaped(spectra: Tensor, shares: Tensor) -> Tensor:
 def filtered(x: Tensor, shares: Tensor) -> Tensor:
     """`x` with its power in each band scaled by `shares`.
 
-    Each end is continued by its mirror image in time and phase, x[-n] = conj(x[n]) x[0] / conj(x[0]), which
-    carries a tone on unbroken. The continuation then fades, so that nothing wraps round.
+    Each end is continued by its mirror image, which then fades, so that nothing wraps round.
     """
-    count = min(len(shares), x.shape[1] - 1)
-    fade = torch.hann_window(2 * count, device=x.device)[:count]
-    before = x[:, 1 : count + 1].flip(1).conj() * x[:, :1].sgn().square() * fade
-    after = x[:, -count - 1 : -1].flip(1).conj() * x[:, -1:].sgn().square() * fade.flip(0)
+    before, after = mirror_images(x, count := min(len(shares), x.shape[1] - 1), fade=True)
     return shaped(torch.fft.fft(torch.cat([before, x, after], 1), norm="ortho"), shares)[:, count:-count]
 
 
@@ -127,25 +124,42 @@ def noise_floor(x: Tensor) -> Tensor:
     step = max(2, x.shape[1] // (4 * FLOOR_BANDS))
     bins = max(4, 12 // step) * step
     bands = F.avg_pool1d(F.pad(spectrum(x)[:, None], (0, bins - step), "circular"), bins, step)[:, 0]
-    floor = bands.amin(1, keepdim=True)
-    for _ in range(FLOOR_ROUNDS):
-        quiet = bands <= floor * (1 + FLOOR_DEVIATIONS * math.sqrt(HANN_BINS / bins))
-        floor = (bands * quiet).sum(1, keepdim=True) / quiet.sum(1, keepdim=True)
-    return floor[:, 0]
+    bands = bands.sort().values
+    means = bands.cumsum(1) / torch.arange(1, 1 + bands.shape[1], device=x.device)
+    # From the mean of the k + 1 quietest bands, a round leads to that of the `following`[k] + 1 quietest.
+    limits = means * (1 + FLOOR_DEVIATIONS * math.sqrt(HANN_BINS / bins))
+    following = torch.searchsorted(bands[:, 1:].contiguous(), limits, right=True)
+    last = following[:, :1]
+    for _ in range(FLOOR_ROUNDS - 1):
+        last = following.gather(1, last)
+    return means.gather(1, last)[:, 0]
+
+
+def noise_power(x: Tensor, powers: Tensor) -> Tensor:
+    """(N,): from whichever is lowest, the quietest frequencies, frames or moments. `powers` are |x|^2."""
+    frames = x.unfold(1, FRAME, FRAME)
+    typical = _quantile(spectrum(frames), 0.5)
+    # The median of a bin's exponentially distributed power is ln 2 of its mean.
+    between_clicks = _quantile(typical, 0.25) * ((1 + 1 / math.sqrt(frames.shape[1])) / math.log(2))
+    pauses, total = (
+        1.2 * _quantile(F.adaptive_avg_pool1d(powers, max(2, x.shape[1] // 64)), 0.1),
+        moment(x, 2),
+    )
+    # Where the signal pauses, a quiet band may be the receiver's filter, and says nothing of the noise.
+    floor = noise_floor(x).where(2 * pauses > total, pauses)
+    return floor.minimum(between_clicks).minimum(pauses).minimum(total * (MOST_NOISE / (1 + MOST_NOISE)))
 
 
 def noise_ratio(x: Tensor) -> Tensor:
-    """(N,): noise over signal, from whichever is lowest: the quietest frequencies, frames or moments."""
-    frames = x.unfold(1, FRAME, FRAME)
-    # The median of a bin's exponentially distributed power is ln 2 of its mean.
-    typical = spectrum(frames.flatten(0, 1)).view(frames.shape).quantile(0.5, dim=1) / math.log(2)
-    between_clicks = typical.quantile(0.25, dim=1) * (1 + 1 / math.sqrt(frames.shape[1]))
-    pauses = 1.2 * F.adaptive_avg_pool1d(power(x), max(2, x.shape[1] // 64)).quantile(0.1, dim=1)
-    total = rms(x).square()
-    # Where the signal pauses, a quiet band may be the receiver's filter, and says nothing of the noise.
-    floor = noise_floor(x).where(2 * pauses > total, torch.inf)
-    noise = torch.stack([floor, between_clicks, pauses]).amin(0)
-    return noise / torch.maximum(total - noise, noise / MOST_NOISE).clamp(min=1e-36)
+    """(N,): noise over signal."""
+    noise = noise_power(x, power(x))
+    return noise / (moment(x, 2) - noise).clamp(min=1e-36)
+
+
+def _quantile(values: Tensor, share: float) -> Tensor:
+    """`values.quantile(share, 1)`, in two operations where that takes twenty."""
+    ordered, place = values.sort(1).values, share * (values.shape[1] - 1)
+    return ordered[:, math.floor(place)].lerp(ordered[:, math.ceil(place)], place % 1)
 
 
 def is_clear(x: Tensor) -> Tensor:

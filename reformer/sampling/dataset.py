@@ -75,7 +75,8 @@ class FakeDataset(Endless[tuple[Any, int]]):
         transform, size = self._seeded_transform(int(rng.integers(2**31))), 64
         room = np.empty((0, 2, 0), np.float32)
         while True:
-            sampler = Sampler(self.model, seed=int(rng.integers(2**63)), **self.options)
+            with float32():
+                sampler = Sampler(self.model, seed=int(rng.integers(2**63)), **self.options)
             # Few at first, so that the first batch comes soon; then enough of each class to fill the kernels.
             size = min(4 * size, sampler.chunk * min(1 + len(self.labels) // 4, MOST_CHUNKS))
             room = room if len(room) == size else np.empty((size, 2, sampler.length), np.float32)

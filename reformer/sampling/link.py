@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from reformer.channel.activity import Activity, cleaned, measure_activity, power_while_on, pulses_on, within
+from reformer.channel.activity import Activity, cleaned, measure_activity, pulses_on, within
 from reformer.channel.arrival import arrival, retuned
 from reformer.channel.propagation import source_length
 from reformer.channel.receiver import Receiver
@@ -17,6 +17,7 @@ from reformer.channel.state import Channel
 from reformer.codecs.base import Encoded
 from reformer.codecs.part import Part
 from reformer.codecs.tokenizer import Tokenizer
+from reformer.dsp.phasors import moment, scaled
 from reformer.dsp.resample import resample
 from reformer.dsp.spectrum import band_centre
 from reformer.model import Model
@@ -63,7 +64,7 @@ def activity_of(part: Part, encoded: Encoded, signal: Tensor) -> Activity:
     if part.codec.traits.keyed:
         return Activity(pulses_on(signal), None)
     spans = part.spans(encoded, signal.shape[1])
-    return Activity(None if spans is None else within(spans.to(signal.device), signal.shape[1]), None)
+    return Activity(None if spans is None else within(spans, signal.shape[1], signal.device), None)
 
 
 def as_sent(signal: Tensor, activity: Activity) -> Tensor:
@@ -71,7 +72,7 @@ def as_sent(signal: Tensor, activity: Activity) -> Tensor:
     if activity.noise is None:
         return signal
     signal = cleaned(signal, activity)
-    return signal * power_while_on(signal, activity.on).clamp(min=1e-30).rsqrt()[:, None]
+    return scaled(signal, moment(signal, 2, activity.on).clamp(min=1e-30).rsqrt())
 
 
 class Host(NamedTuple):
@@ -123,11 +124,12 @@ class Link:
         asked = self.prompt.draw(channel_keys, numbers)
         if replaced := [field for name, field in REPLACED.items() if name in asked]:
             channel = replace(channel, **{name: torch.zeros_like(vars(channel)[name]) for name in replaced})
-        encoded = encoded._replace(channel=channel).to(device)  # `channel` and the keys stay on the CPU too
+        drawn = encoded._replace(channel=channel)  # but for its tokens on the CPU, as the keys are
+        encoded = drawn.to(device)
 
         signal, activity = part.transmit(encoded, keys.to(device), self.source_length), Activity(None, None)
         if record or (self.channel != "own" and part.holds_noise):
-            activity = activity_of(part, encoded, signal)
+            activity = activity_of(part, drawn, signal)
         if self.channel != "own":
             signal, activity = as_sent(signal, activity), activity._replace(noise=None)
         path_keys = derive(keys, _PROPAGATION) if self._propagates else keys
@@ -146,7 +148,7 @@ class Link:
         if "frequency_offset" in record:
             facts["frequency_offset"] = offset if part.codec.traits.channel else band_centre(iq.cpu())
         if "power" in record:
-            facts["power"] = power_while_on(signal, activity.on).cpu().clamp(min=1e-30)
+            facts["power"] = moment(signal, 2, activity.on).cpu().clamp(min=1e-30)
         if "bursts" in record:
             facts["bursts"] = self._bursts(part, encoded, asked)
         return iq, facts

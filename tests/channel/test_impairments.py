@@ -9,9 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import j0
 
-from reformer.channel.activity import cleaned, measure_activity, power_while_on, within
+from reformer.channel.activity import cleaned, measure_activity, within
 from reformer.channel.prompt import Prompt
 from reformer.channel.propagation import convolved, propagate, source_length
+from reformer.dsp.phasors import moment
 from reformer.dsp.resample import resample
 from tests.radio import decibels, noise, tensor
 
@@ -28,7 +29,7 @@ def correlation(x, lags):
 
 
 @settings(max_examples=40)
-@given(st.floats(0.05, 6), st.floats(-1e5, 1e5), st.floats(-0.39, 0.39), st.integers(200, 700))
+@given(st.just(1.0) | st.floats(0.05, 6), st.floats(-1e5, 1e5), st.floats(-0.39, 0.39), st.integers(200, 700))
 def test_resampling_reads_a_tone_at_the_new_times(step, ppm, share, length):
     frequency, count = share / max(step, 1), source_length(Prompt.of(clock_ppm=ppm), length, step)
     x = tensor(np.exp(2j * np.pi * frequency * np.arange(count))[None])
@@ -55,6 +56,13 @@ def test_another_rate_is_gnu_radios():
 def test_echoes_are_gnu_radios_filter():
     y = convolved(tensor(GNU_RADIO["sent"][None]), tensor(GNU_RADIO["taps"][None, None]))[0, 0]
     np.testing.assert_allclose(y[3:], GNU_RADIO["echoed"][3:], atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 32, 33, 200])
+def test_filters_of_any_length_convolve(count):
+    x, taps = noise((1, 300)), noise((1, 2, count))
+    expected = [np.convolve(x[0], each, "valid") for each in taps[0]]
+    np.testing.assert_allclose(convolved(tensor(x), tensor(taps))[0, :, count - 1 :], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("doppler", [None, 1e-3])
@@ -101,10 +109,10 @@ def test_power_while_on_and_noise_are_found_blind_and_the_noise_is_taken_off(dut
     x = tensor(sent + noise(sent.shape) * 10 ** (-snr_db / 20))
     activity = measure_activity(x)
     assert decibels(activity.noise.mean()) == pytest.approx(-snr_db, abs=0.6)
-    assert decibels((power_while_on(x, activity.on) - activity.noise).mean()) == pytest.approx(0, abs=0.3)
+    assert decibels((moment(x, 2, activity.on) - activity.noise).mean()) == pytest.approx(0, abs=0.3)
     assert decibels(np.mean(abs(cleaned(x, activity).numpy() - sent) ** 2)) < -snr_db - 3
 
 
 def test_spans_become_a_mask():
     spans = torch.tensor([[[1, 3], [0, 0], [3, 4]], [[5, 5], [4, 5], [0, 0]]])
-    assert within(spans, 5).int().tolist() == [[0, 1, 1, 1, 0], [0, 0, 0, 0, 1]]
+    assert within(spans, 5, spans.device).int().tolist() == [[0, 1, 1, 1, 0], [0, 0, 0, 0, 1]]
