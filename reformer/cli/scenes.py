@@ -87,4 +87,4 @@ def scenes(
         backend=backend,
         **given(prompts),
     )
-    print(f"Wrote {count} scenes to {' and '.join(map(str, files))}")
+    print(f"Wrote {count} scenes to {', '.join(map(str, files))}")
