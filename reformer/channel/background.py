@@ -45,9 +45,12 @@ class Background:
     def is_white(self) -> bool:
         return self.colour.numel() == 1
 
-    def draw(self, keys: Tensor, length: int, rows: Tensor | None = None) -> Tensor:
+    def draw(
+        self, keys: Tensor, length: int, rows: Tensor | None = None, device: torch.device | None = None
+    ) -> Tensor:
         """(N, length) for keys (N,). Any whole numbers (N,) pick the `rows`; by default the first is used."""
-        white, device = complex_normal(keys, length), keys.device
+        device = device or keys.device
+        white = complex_normal(keys.to(device), length)
         if self.is_white:
             return white
         # What fakes of one capture share is worked out once.
@@ -73,7 +76,7 @@ class Background:
 
 def _coloured(spectra: Tensor, bands: Tensor, which: Tensor) -> Tensor:
     gains = F.interpolate(bands[None], spectra.shape[1], mode="linear")[0].sqrt().cfloat()
-    gains = gains.to(spectra.device).index_select(0, which.to(spectra.device))
+    gains = gains.index_select(0, which) if spectra.is_cpu else gains.to(spectra.device)[which]
     return torch.fft.ifft(spectra * gains, norm="ortho")
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from reformer.channel.activity import Activity, cleaned, measure_activity, power_while_on, pulses_on, within
+from reformer.channel.activity import Activity, cleaned, measure_activity, pulses_on, within
 from reformer.channel.arrival import arrival, retuned
 from reformer.channel.propagation import source_length
 from reformer.channel.receiver import Receiver
@@ -17,6 +17,7 @@ from reformer.channel.state import Channel
 from reformer.codecs.base import Encoded
 from reformer.codecs.part import Part
 from reformer.codecs.tokenizer import Tokenizer
+from reformer.dsp.phasors import moment, scaled
 from reformer.dsp.resample import resample
 from reformer.dsp.spectrum import band_centre
 from reformer.model import Model
@@ -63,7 +64,7 @@ def activity_of(part: Part, encoded: Encoded, signal: Tensor) -> Activity:
     if part.codec.traits.keyed:
         return Activity(pulses_on(signal), None)
     spans = part.spans(encoded, signal.shape[1])
-    return Activity(None if spans is None else within(spans.to(signal.device), signal.shape[1]), None)
+    return Activity(None if spans is None else within(spans, signal.shape[1], signal.device), None)
 
 
 def as_sent(signal: Tensor, activity: Activity) -> Tensor:
@@ -71,7 +72,7 @@ def as_sent(signal: Tensor, activity: Activity) -> Tensor:
     if activity.noise is None:
         return signal
     signal = cleaned(signal, activity)
-    return signal * power_while_on(signal, activity.on).clamp(min=1e-30).rsqrt()[:, None]
+    return scaled(signal, moment(signal, 2, activity.on).clamp(min=1e-30).rsqrt())
 
 
 class Host(NamedTuple):
@@ -114,7 +115,7 @@ class Link:
         Those are `snr_db`, `snr_asked`, `frequency_offset`, `bursts` (N, B, 2), and the `power` that arrives
         while on.
         """
-        device, encoded = tokens.device, part.draw(tokens, channel_keys, length=self.source_length)
+        encoded = part.draw(tokens, channel_keys, length=self.source_length)
         channel, hosts = encoded.channel, None
         if self.channel == "pooled":
             channel, hosts = self._pooled(part, channel, channel_keys)
@@ -123,9 +124,9 @@ class Link:
         asked = self.prompt.draw(channel_keys, numbers)
         if replaced := [field for name, field in REPLACED.items() if name in asked]:
             channel = replace(channel, **{name: torch.zeros_like(vars(channel)[name]) for name in replaced})
-        encoded = encoded._replace(channel=channel).to(device)  # `channel` and the keys stay on the CPU too
+        encoded = encoded._replace(channel=channel)  # all but its tokens stays on the CPU, as the keys do
 
-        signal, activity = part.transmit(encoded, keys.to(device), self.source_length), Activity(None, None)
+        signal, activity = part.transmit(encoded, keys, self.source_length), Activity(None, None)
         if record or (self.channel != "own" and part.holds_noise):
             activity = activity_of(part, encoded, signal)
         if self.channel != "own":
@@ -146,7 +147,7 @@ class Link:
         if "frequency_offset" in record:
             facts["frequency_offset"] = offset if part.codec.traits.channel else band_centre(iq.cpu())
         if "power" in record:
-            facts["power"] = power_while_on(signal, activity.on).cpu().clamp(min=1e-30)
+            facts["power"] = moment(signal, 2, activity.on).cpu().clamp(min=1e-30)
         if "bursts" in record:
             facts["bursts"] = self._bursts(part, encoded, asked)
         return iq, facts
@@ -178,15 +179,14 @@ class Link:
         signal, activity, channel, snr_db, keys = arrived
         receiver, noise = host.receiver if host else Receiver(), None
         if host and (snr_db is None or host.burst_length or host.codec.traits.keyed):
-            encoded = encoded.to(signal.device)
             # What a receiver adds while a burst is on is known only for its own, as it was.
             busy = signal if snr_db is None and self.channel == "own" else None
-            noise = self._background(host, encoded, busy, keys.to(signal.device))
+            noise = self._background(host, encoded, busy, keys)
         if snr_db is not None:
             output, snr_db = at_snr(signal, activity, channel, receiver, snr_db, derive(keys, _WHITE), noise)
             return receiver.apply(output, self.window), snr_db
         snr_db = measure_snr(signal, activity, noise, channel.gain, receiver) if record else None
-        return receiver.apply(encoded.channel.front_end(signal, noise), self.window), snr_db
+        return receiver.apply(channel.to(signal.device).front_end(signal, noise), self.window), snr_db
 
     def _background(self, host: Part, encoded: Encoded, signal: Tensor | None, keys: Tensor) -> Tensor | None:
         if self.step == 1:

@@ -11,7 +11,7 @@ import numpy as np
 from reformer.data.formats.array_names import FIELDS, plain
 from reformer.data.formats.arrays import from_arrays
 from reformer.data.formats.layout import Array
-from reformer.data.formats.stream import Stream
+from reformer.data.formats.stream import Stream, drain
 from reformer.data.formats.torchsig_sets import is_torchsig, read_torchsig
 from reformer.data.options import Options
 from reformer.data.source import Source
@@ -50,9 +50,13 @@ def write_hdf5(stream: Stream, path: Path) -> None:
     # Through a Python file, a full disk is a plain OSError; HDF5's own driver fails again on closing.
     with path.open("wb+") as raw, h5py.File(raw, "w") as file:
         x, row = file.create_dataset("X", (stream.count, stream.window, 2), np.float32), 0
-        for iq in stream:
+
+        def write(iq: np.ndarray) -> None:
+            nonlocal row
             x[row : row + len(iq)] = iq.view(np.float32).reshape(len(iq), -1, 2)
             row += len(iq)
+
+        drain(stream, write)
         fields = stream.fields()
         labels, columns = fields.pop("labels"), np.arange(len(stream.classes))
         y, step = file.create_dataset("Y", (stream.count, len(columns)), np.int64), 2**20 // len(columns) + 1

@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from reformer.data.formats.arrays import from_arrays
 from reformer.data.formats.byte_streams import OpenFile
 from reformer.data.formats.layout import Array
-from reformer.data.formats.stream import Stream
+from reformer.data.formats.stream import Stream, drain
 from reformer.data.options import Options
 from reformer.data.source import Source
 
@@ -97,7 +97,7 @@ def write_npz(stream: Stream, path: Path) -> None:
         with archive.open("iq.npy", "w", force_zip64=True) as file:
             header = {"descr": "<c8", "fortran_order": False, "shape": (stream.count, stream.window)}
             npy.write_array_header_1_0(file, header)
-            stream.drain(lambda iq: file.write(iq.astype("<c8", copy=False).reshape(-1).view(np.uint8).data))
+            drain(stream, lambda iq: file.write(iq.astype("<c8", copy=False).reshape(-1).view(np.uint8).data))
         for name, values in rest():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 npy.write_array(file, np.asarray(values), allow_pickle=False)

@@ -1,14 +1,17 @@
 """What every writer takes: windows that pass by once, and their labels when they all have."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 import numpy as np
 
 from reformer.data.fields import FAKE, RECORDED, join_bursts, join_fields
 from reformer.data.source import BATCH
+
+AHEAD = 1 << 25  # bytes that may wait to be written
 
 
 class Chunk(Protocol):
@@ -21,6 +24,18 @@ class Chunk(Protocol):
     bursts: np.ndarray | None
 
     def fields(self) -> dict[str, np.ndarray]: ...
+
+
+def drain(batches: Iterable[np.ndarray], write: Callable[[np.ndarray], object]) -> None:
+    """Pass each batch to `write` in turn, on another thread, while the next ones are being made."""
+    with ThreadPoolExecutor(1) as writer:
+        pending: deque[tuple[Future, int]] = deque()
+        for batch in batches:
+            pending.append((writer.submit(write, batch), batch.nbytes))
+            while len(pending) > 1 and (pending[0][0].done() or sum(size for _, size in pending) > AHEAD):
+                pending.popleft()[0].result()
+        for written, _ in pending:
+            written.result()
 
 
 class Stream:
@@ -39,18 +54,6 @@ class Stream:
         self._bursts: list[np.ndarray | None] = []
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return itertools.chain.from_iterable(self._batches_by_chunk())
-
-    def drain(self, write: Callable[[np.ndarray], object]) -> None:
-        """Pass each batch to `write` in turn, on another thread, while the next chunk is being made."""
-        with ThreadPoolExecutor(1) as writer:
-            pending: Iterable[object] = ()
-            for batches in self._batches_by_chunk():
-                list(pending)
-                pending = writer.map(write, batches)
-            list(pending)
-
-    def _batches_by_chunk(self) -> Iterator[Iterator[np.ndarray]]:
         seen, step = 0, BATCH // self.window + 1
         for chunk in self._chunks:
             if (chunk.classes, chunk.iq.shape[1], chunk.sample_rate) != (
@@ -64,10 +67,8 @@ class Stream:
             self._labels.append(chunk.labels.astype(np.min_scalar_type(len(self.classes))))
             self._fields.append(chunk.fields())
             self._bursts.append(chunk.bursts)
-            yield map(
-                np.ascontiguousarray,
-                np.split(chunk.iq, range(step, len(chunk.iq), step)) if len(chunk.iq) else [],
-            )
+            for first in range(0, len(chunk.iq), step):
+                yield np.ascontiguousarray(chunk.iq[first : first + step])
         if seen != self.count:
             raise ValueError(f"{self.count} windows were announced, but {seen} came")
 
