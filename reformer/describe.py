@@ -24,10 +24,13 @@ def describe_installation() -> str:
         lines.append(f"CPU engine: built for {built}; using {native.instruction_set()}")
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else "no GPU found"
     lines.append(f"CUDA kernels: {'built' if find_spec('reformer_kernels._cuda') else 'not built'}; {card}")
-    reason = probe("generate", device)[1]
-    return "\n".join(
-        [*lines, f"Sampling on {device}: {f'reference, since {reason}' if reason else 'native'}"]
-    )
+    for each in dict.fromkeys([ranks.CPU, device]):
+        reason, instead = (
+            probe("generate", each)[1],
+            "the reference" if native.unavailable() else "the CPU engine",
+        )
+        lines.append(f"Sampling on {each}: {f'{instead}, since {reason}' if reason else 'native'}")
+    return "\n".join(lines)
 
 
 def describe_model(model: Model) -> str:

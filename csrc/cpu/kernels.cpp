@@ -53,11 +53,24 @@ struct Looper {
     for (int i = 0; i < count; ++i) write(i);
   }
 
+  // The phasors of one stretch, turned for each of the others.
   template <typename Write>
-  INLINE void phasors(uint64_t phase, uint64_t step, Write write) const {
-    const int all = count;
+  INLINE void phasors(uint64_t start, uint64_t step, Write write) const {
+    constexpr int kStretch = 128;
+    float re[kStretch], im[kStretch];
+    uint64_t phase = 0;
+    const int near = least(kStretch, count);
 #pragma omp simd linear(phase : step)
-    for (int i = 0; i < all; ++i) write(i, phasor(phase >> 32)), phase += step;
+    for (int i = 0; i < near; ++i) {
+      const Complex value = phasor(phase >> 32);
+      re[i] = value.re, im[i] = value.im, phase += step;
+    }
+    for (int first = 0; first < count; first += kStretch) {
+      const int some = least(kStretch, count - first);
+      const Complex turn = phasor((start + step * first) >> 32);
+#pragma omp simd
+      for (int i = 0; i < some; ++i) write(first + i, Complex{re[i], im[i]} * turn);
+    }
   }
 
   // In three short loops: one long chain of operations would leave most of the core waiting.
