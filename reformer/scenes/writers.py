@@ -21,6 +21,7 @@ from reformer.files import StrPath, atomic, atomic_group, check_output
 from reformer.scenes.boxes import Box
 from reformer.scenes.compose import Segment, samples_of
 from reformer.scenes.images import spectrogram, yolo_rows
+from reformer_kernels.precision import float32
 
 PREVIEWED = 4  # scenes
 VALIDATED = 10  # one scene in so many goes to YOLO's validation split
@@ -52,6 +53,7 @@ def check_target(path: Path, format: str | None, overwrite: bool, inputs: Iterab
     return kind
 
 
+@float32()
 def write_scenes(
     segments: Iterable[Segment],
     header: Header,
@@ -141,6 +143,7 @@ def _write_yolo(images: Iterable[Image], header: Header, folder: Path) -> None:
 def _write_preview(images: list[Image], header: Header, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.patches import Rectangle
+    from matplotlib.ticker import EngFormatter
 
     rate, columns = header.sample_rate, min(2, len(images))
     rows = -(-len(images) // columns)
@@ -155,10 +158,11 @@ def _write_preview(images: list[Image], header: Header, path: Path) -> None:
             aspect="auto",
             extent=(0, header.length / rate, -rate / 2, rate / 2),
         )
-        axes.set(
-            xlabel="samples" if rate == 1 else "s",
-            ylabel="cycles a sample" if rate == 1 else "Hz from the centre",
-        )
+        if rate == 1:
+            axes.set(xlabel="samples", ylabel="cycles a sample")
+        else:
+            axes.xaxis.set_major_formatter(EngFormatter("s"))
+            axes.yaxis.set_major_formatter(EngFormatter("Hz"))
         for box in boxes:
             corner, text = (box.start / rate, box.low), f"{printable(box.label)}, {box.snr_db:.0f} dB"
             axes.add_patch(
