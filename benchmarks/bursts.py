@@ -23,9 +23,9 @@ from reformer.evaluation.copies import CopyFinder
 from reformer.evaluation.discriminator import discriminate
 
 Row = tuple[str, str, float, float]  # data, measure, fakes, real
-HELD_SHARE = 0.5
+HELD_SHARE = 0.35
 SAME_WIDTH, SAME_LENGTH = 0.1, 0.05
-WINDOWS = 300  # fakes of a class
+WINDOWS = 500  # fakes of a class
 
 
 def recordings(signals: Signals) -> dict[str, np.ndarray]:
@@ -40,11 +40,15 @@ def fakes_of(model: Model, name: str, count: int, length: int, seed: int) -> np.
 
 def near(values: np.ndarray, known: np.ndarray, share: float) -> float:
     """The share of `values` that lie within `share` of one of `known`."""
-    return float(np.mean([abs(value / known - 1).min() <= share for value in values])) if len(values) else 0.0
+    return (
+        float(np.mean([(abs(value - known) <= share * known).any() for value in values]))
+        if len(values)
+        else 0.0
+    )
 
 
 def device_rows(folder: Path, seed: int, args: argparse.Namespace) -> Iterator[Row]:
-    """Trained on half of each device's captures. The other half is the control."""
+    """Trained on two thirds of each device's captures. The others are the control."""
     whole = recordings(reformer.load_signals(folder, keep_idle=True))
     training, held = split(reformer.load_signals(folder), HELD_SHARE, seed)
     model = reformer.train(training, seed=seed, steps=args.steps, progress=False)
@@ -57,25 +61,18 @@ def device_rows(folder: Path, seed: int, args: argparse.Namespace) -> Iterator[R
             yield from keyed_rows(name, seen, fakes, unseen)
     if not args.quick:
         fakes = reformer.sample_signals(model, WINDOWS, seed=seed)
-        finder, critics = (
-            CopyFinder(training),
-            [discriminate(held, other, seed=seed) for other in (fakes, training)],
-        )
+        finder = CopyFinder(training)
+        unordered = Signals(training.iq, training.labels, training.classes)  # with no recordings, as fakes
+        ours, control = (discriminate(held, other, seed=seed) for other in (fakes, unordered))
         yield "devices", "copies, %", *(100 * finder.find(each).mean() for each in (fakes, held))
-        yield "devices", "told from held-out captures, %", *(100 * critic.accuracy for critic in critics)
-        for name in critics[0].per_class.keys() & critics[1].per_class.keys():
+        yield "devices", "told from held-out captures, %", 100 * ours.accuracy, 100 * control.accuracy
+        for name in sorted(ours.per_class.keys() & control.per_class.keys()):
             yield (
                 name,
                 "told from held-out captures, %",
-                *(100 * critic.per_class[name] for critic in critics),
+                100 * ours.per_class[name],
+                100 * control.per_class[name],
             )
-        seen_critic = discriminate(training, fakes, seed=seed)
-        yield (
-            "devices",
-            "told from training captures, %",
-            100 * seen_critic.accuracy,
-            100 * critics[1].accuracy,
-        )
 
 
 def keyed_rows(name: str, seen: list[np.ndarray], *sides: list[np.ndarray]) -> Iterator[Row]:

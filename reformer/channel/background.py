@@ -1,5 +1,6 @@
 """`Background`: what a receiver hears with nothing on the air. It is steady through a fake."""
 
+import math
 from dataclasses import dataclass, field
 
 import torch
@@ -7,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reformer.dsp.idle_air import ENVELOPE_STEP
-from reformer.dsp.phasors import SILENT, phasor, power, tone
+from reformer.dsp.phasors import SILENT, phase_of, phasor, tone, vco
 from reformer.store import Layout
 from reformer_kernels.random import complex_normal, uniform
 
-_DELAY, _PHASE, _CLICKS = -1, -2, -3  # streams of a fake's key that no sample of its noise uses
+_STREAMS = torch.arange(-1, -5, -1, device="cpu")[:, None]  # of a fake's key that no sample of its noise uses
 SPUR_DELAYS = 512  # samples: spurs keep their real phases this long, so that harmonics add up as they did
 _NONE, _NO_AMPLITUDES = torch.zeros(1, 0).float(), torch.zeros(1, 0).cfloat()
 
@@ -59,14 +60,13 @@ class Background:
         noise = _coloured(white, self.colour[used], which)
         if not (self.envelope.numel() or self.wanderer.numel() or self.spur_frequencies.numel()):
             return noise
-        delay, phase, clicks = uniform(keys.cpu(), torch.tensor([[_DELAY], [_PHASE], [_CLICKS]]))
+        delay, phase, clicks, own_phase = uniform(keys.cpu(), _STREAMS)
         if period := ENVELOPE_STEP * self.envelope.shape[1]:
             loops = self.envelope[used].sqrt()[:, torch.arange(period + length) % period // ENVELOPE_STEP]
             noise *= _cuts(loops.to(device), which, clicks * period, length)
-        if self.wanderer.shape[1]:  # a limiter leaves narrow noise its spectrum, near enough
-            band = self.wanderer[used]
-            level = band.mean(1, keepdim=True).sqrt()[which].to(device)
-            noise += _limited(_coloured(white.roll(length // 2, 1), band, which), level)
+        if self.wanderer.shape[1]:
+            level = (self.wanderer[used].mean(1).sqrt()[which] * phasor(own_phase))[:, None].to(device)
+            noise.addcmul_(_wandering(white.roll(length // 2, 1), self.wanderer[used], which), level)
         if self.spur_frequencies.shape[1]:
             spurs = _tones(self.spur_amplitudes[used], self.spur_frequencies[used], SPUR_DELAYS + length)
             spurs = _cuts(spurs.to(device), which, delay * SPUR_DELAYS, length)
@@ -80,8 +80,18 @@ def _coloured(spectra: Tensor, bands: Tensor, which: Tensor) -> Tensor:
     return torch.fft.ifft(spectra * gains, norm="ortho")
 
 
-def _limited(x: Tensor, level: Tensor) -> Tensor:
-    return x * (power(x).clamp_(min=SILENT**2).rsqrt_().mul_(level))
+def _wandering(spectra: Tensor, bands: Tensor, which: Tensor) -> Tensor:
+    """A carrier under Gaussian FM, with the centre and the rms width s of `bands`.
+
+    Its deviation is s, and so is the width of its modulation's spectrum.
+    """
+    f = ((torch.arange(bands.shape[1]) + 0.5) / bands.shape[1] + 0.5) % 1 - 0.5
+    mean = (bands * phasor(f)).sum(1) / (bands.sum(1) + SILENT)  # exp(2 pi j centre - 2 (pi s)^2)
+    width = (-2 * mean.abs().clamp(0.5, 1).log()).sqrt().div(2 * math.pi).clamp(min=0.5 / len(f))[:, None]
+    shape = (-0.5 * (f / width).square()).exp()
+    steps = _coloured(spectra, 2 * width.square() * shape / shape.mean(1, keepdim=True), which).real
+    centre = phase_of(mean)[which, None].to(spectra.device)
+    return vco(steps + centre, torch.ones(len(spectra), device=spectra.device))
 
 
 def _cuts(table: Tensor, rows: Tensor, starts: Tensor, length: int) -> Tensor:

@@ -27,7 +27,7 @@ CLEAR_LEAD = 0.15  # nats a sample: by this much, a codec takes even a minority 
 LEAST_PART = 3  # windows: fewer show no noise colour of their own, so they join their codec's other windows
 MINOR_PART = 0.05  # of the class: so does a smaller share, which is more likely the tail of its spread
 CONSTANT_ENVELOPE = 0.08  # the spread of a carrier's magnitude at 19 dB. Shaped symbols have 0.15 or more
-SETTLED_LEAD, SETTLED_SHARE = 1.0, 0.8  # nats a sample over coloured noise, in that share of the windows
+SETTLED_LEAD = 1.0  # nats a sample over coloured noise: an open eye at that SNR has 1.5
 OFFERING_CLASSES, MOST_OFFERS = 32, 3
 
 
@@ -153,22 +153,24 @@ class _Contest:
         rows = windows.nonzero()[:, 0]
         most = min(round((1 - HELD_SHARE) * len(rows)), FIT_SAMPLES // self.x.shape[1])
         rows = rows[: max(LEAST_FITTED, most)]
-        steady = STEADY in rivals and envelope_spread(self.x[windows]).median() < CONSTANT_ENVELOPE
+        steady = STEADY in rivals and envelope_spread(self.x).median() < CONSTANT_ENVELOPE
         for kind in sorted(rivals, key=lambda kind: not (steady and kind == STEADY)):
+            if steady and self._is_settled():
+                return
             found = CODECS[kind].fit(self.x[rows], self.setup)
             if isinstance(found, str):
                 self.refusals.setdefault(kind, found)
                 continue
             for codec in found:
                 self._enter(codec, rows)
-            if steady and kind == STEADY and self._is_settled(windows):
-                return
 
-    def _is_settled(self, windows: Tensor) -> bool:
-        """Whether the candidates so far describe `windows` so well that no other is worth a search."""
-        best = torch.stack(self.nats).amin(0)[windows] / self.x.shape[1]
-        lead = stationary_nats(self.x[windows]) - best
-        return bool((lead > SETTLED_LEAD).float().mean() >= SETTLED_SHARE)
+    def _is_settled(self) -> bool:
+        """Whether codecs of a constant envelope describe the windows so well that no other is needed."""
+        own = [nats for codec, nats in zip(self.candidates, self.nats, strict=True) if codec.kind == STEADY]
+        if not own:
+            return False
+        lead = stationary_nats(self.x) - torch.stack(own).amin(0) / self.x.shape[1]
+        return bool((lead > SETTLED_LEAD).float().mean() > 1 - LEAST_SHARE)
 
     def _enter(self, codec: Candidate, fitted: Tensor) -> None:
         """The windows that it was `fitted` on pay back their flattery: a nat a parameter (Akaike)."""

@@ -12,7 +12,7 @@ LEAST_FRAMES, MOST_SAMPLES = 6, 1 << 18
 LEAST_COVERED = 0.1  # of the idle samples
 BANDS = 256
 FINE_FRAME = 256  # samples: shorter frames show no lines
-INTRUDER = 3  # times the median frame's power: a louder frame holds someone else's signal
+INTRUDER = 3  # times the median frame's power: a louder one holds a signal, a fainter one had less gain
 MOST_SPURS = 24
 SPUR_RISE = 2.5  # of a line over the bins around it, beside what few frames add by chance
 SPUR_BINS = 2  # either side of a line, over which Hann's window spreads it
@@ -166,7 +166,9 @@ def _frames(x: np.ndarray, idle: np.ndarray) -> np.ndarray:
             ]
             frames = x[starts[:, None] + np.arange(size)].astype(complex)
             power = np.mean(abs(frames) ** 2, 1)
-            return frames[power <= INTRUDER * np.median(power)] if size >= 16 else frames
+            middle = np.quantile(power, 0.5, method="higher")
+            usual = (power <= INTRUDER * middle) & (INTRUDER * power >= middle * (size >= 64))
+            return frames[usual] if size >= 16 else frames
     return np.zeros((0, 1))
 
 

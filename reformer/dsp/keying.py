@@ -11,6 +11,7 @@ from scipy.stats import median_abs_deviation
 
 PULSE_SMOOTHINGS = (1, 3, 5, 9, 17, 33, 65)  # samples: the least that lifts the pulses clear is used
 CLEAR = 5  # deviations of the idle envelope from its median to the threshold: noise crosses once in 20,000
+SLOW = 17  # samples of smoothing, from which noise has so few chances to cross that a deviation less will do
 LEAST_CONTRAST, FAINT_CONTRAST = 2, 1.4  # on over off, in amplitude: at an SNR of 4 dB, and of 0 dB
 NOISE_SPREAD = 0.33  # the deviation of a magnitude over its level: 0.52 for noise, less for its lower part
 HYSTERESIS = 0.15  # of the swing, either side of its middle
@@ -55,7 +56,7 @@ def keying(magnitude: np.ndarray) -> Keying | None:
         if high <= LEAST_CONTRAST * low and magnitude[lower].std() < NOISE_SPREAD * low:
             return None
         noise = 1.48 * float(np.median(abs(envelope[lower] - low)))
-        if (high - low) / 2 > CLEAR * noise:
+        if (high - low) / 2 > (CLEAR if smoothing < SLOW else CLEAR - 1) * noise:
             return Keying(envelope, smoothing, low, high, noise)
     return None
 

@@ -10,7 +10,7 @@ from reformer.codecs.base import Clocked
 from reformer.codecs.part import Part
 from reformer.dsp.phasors import normalised, power
 
-TRAINS, TRAIN_TOKENS = 48, 256  # sequences that stand for a part, and the most tokens in each
+TRAINS, TRAIN_TOKENS = 16, 256  # sequences that stand for a part, and the most tokens in each
 PIECE, BLOCK = 256, 32  # samples in a piece of a burst, and in the blocks that must all be on
 FAINTEST = 1 / 16  # of the strongest pieces' power
 UNSEEN = 1e-3  # the weight of a step from code to code that never occurred

@@ -1,5 +1,6 @@
 """Fit the pulses codec: to whole captures, with their bursts, or to windows whose places are unknown."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from reformer.codecs.bursts.messages import OPEN, Messages
 from reformer.codecs.bursts.structure import Bursts
 from reformer.codecs.pulses.bursts import heard_bursts
 from reformer.codecs.pulses.codec import PulsesCodec
-from reformer.codecs.pulses.shapes import BODY, STEADY_CARRIER, FrontEnd, Look, PulseFit
+from reformer.codecs.pulses.shapes import BODY, KNEE, STEADY_CARRIER, FrontEnd, Look, PulseFit
 from reformer.codecs.pulses.trains import Train, find_train, in_bursts, without_cut_pulses
 from reformer.codecs.pulses.widths import Codebook, fit_codebook, width_classes
 from reformer.data.captures import Capture
@@ -38,11 +39,10 @@ MOST_TOKENS = 1 << 16  # of all captures' bursts
 LONGEST_TAIL, TAIL_WIDTHS = 1024, 3  # in samples, and in the longest usual pulse
 FILLS = 8  # codes for silences that double from the shortest, with which any gap can be spelt
 OFF_GRID = 0.382  # samples added to that silence, so that bursts start anywhere between two samples
-LEAST_IDLE = 0.02  # of a capture: with less beyond the tails, the gaps between pulses must show its noise
+LEAST_IDLE = 0.1  # of a capture: with less beyond the tails, the gaps between pulses must show its noise
 SHOWS_NOISE = 24  # samples in a pulse
 IMAGE_BLOCK = 256  # samples
 TAIL_POWER = 0.3  # of the noise: where a pulse's tail has more, the residual is partly its error
-KNEE = 0.5  # of a pulse's power
 CLEANER = 100  # than the data, that fakes can be: a shape is a mean over many pulses
 
 
@@ -144,13 +144,18 @@ def _measure(trains: list[Train], receiver: Receiver) -> _Measured:
     tail = int(np.clip(tail, 2, LONGEST_TAIL))
 
     rails, image = (receiver.low, receiver.high) if receiver.clips else (-np.inf, np.inf), _image(trains)
-    looks, airs = [], []
-    for train, own in zip(trains, np.split(kinds, np.cumsum(sizes)[:-1]), strict=True):
+
+    def fitted(train: Train, own: np.ndarray) -> tuple[Look, IdleAir]:
         idle = ~_near(train, lead, tail)
         idle = idle if idle.mean() > LEAST_IDLE else ~_near(train, lead, lead)
-        airs.append(idle_air(FrontEnd(image=image).undo(train.capture.samples), idle))
-        front_end = FrontEnd(*rails, image, airs[-1].dc)
-        looks.append(PulseFit(train, front_end, own, pulse_widths.astype(float), lead, tail).run())
+        air = idle_air(FrontEnd(image=image).undo(train.capture.samples), idle)
+        return PulseFit(
+            train, FrontEnd(*rails, image, air.dc), own, pulse_widths.astype(float), lead, tail
+        ).run(), air
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        each = threads.map(fitted, trains, np.split(kinds, np.cumsum(sizes)[:-1]))
+        looks, airs = map(list, zip(*each, strict=True))
     trains = [replace(train, runs=look.runs) for train, look in zip(trains, looks, strict=True)]
     return _Measured(trains, fit_codebook(trains), looks, airs, pulse_widths, lead, tail, image)
 

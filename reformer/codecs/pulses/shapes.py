@@ -17,6 +17,8 @@ OVERSAMPLING = 4  # points of a shape in each sample
 ROUNDS, OVERDRIVEN_ROUNDS = 6, 24  # values far beyond the rails settle slowly
 MOST_MOVE = 0.75  # samples, of an edge in one round
 MOVABLE = 12  # samples: a shorter pulse keeps the edges that it was found with
+FOOT = 0.25  # of a pulse: what is lower does not move it, or pulses would line up with an interferer's phase
+KNEE = 0.5  # of a pulse's power, from which the receiver's noise is that of a busy one
 BODY = 0.7  # of a pulse, that is clear of its edges
 UNCLIPPED = 0.95  # of the values: with more, the fit has the right level
 DRIVE_SAMPLES = 1 << 14
@@ -225,7 +227,8 @@ class PulseFit:
             return self._each((column.conj() * errors).real) / (self._each(abs(column) ** 2) + TINY)
 
         # The slope over a whole sample. Where all pulses start on one, the shape is a staircase.
-        slope = np.roll(self.shape, -OVERSAMPLING // 2) - np.roll(self.shape, OVERSAMPLING // 2)
+        after, before = np.roll(self.shape, -OVERSAMPLING // 2), np.roll(self.shape, OVERSAMPLING // 2)
+        slope = (after - before) * (np.maximum(abs(after), abs(before)) > FOOT)
         later = -gains * slope[self.points]
         moves = np.c_[step(later * (1 - self.through)), step(later * self.through)].clip(
             -MOST_MOVE, MOST_MOVE
@@ -239,7 +242,9 @@ class PulseFit:
         """Expectation: clipped values become what the model says of them."""
         if not self.noise:  # the first guess at them has errors of its own
             self.noise = self.busy_noise = float(np.mean(abs(self.w - model) ** 2)) + TINY
-        deviation = np.sqrt(np.where(self.body, self.busy_noise, self.noise) / 2)
+        deviation = np.sqrt(
+            np.where(abs(self.shape[self.points]) ** 2 > KNEE, self.busy_noise, self.noise) / 2
+        )
         self.errors, self.free = self.front_end.errors(self.x, model, deviation)
         self.w = model + self.errors
         squares = self.errors.view(float).reshape(-1, 2) ** 2
