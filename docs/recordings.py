@@ -38,9 +38,9 @@ def draw(recordings: dict[str, np.ndarray]) -> Figure:
         whole.set_ylabel(f"{name}\nmagnitude")
         near.plot(np.arange(-200, 8100) / RATE * 1e3, abs(x[first - 200 : first + 8100]), linewidth=0.4)
         near.axvspan(0, len(ADDRESS) * (SHORT + LONG) / RATE * 1e3, color="0.9")
-        spectrum.psd(x, 1024, RATE / 1e3, linewidth=0.6)
+        spectrum.psd(x, NFFT=1024, Fs=RATE / 1e3, linewidth=0.6)
         spectrum.set(xlabel="", ylabel="dB")
-    titles = "whole recording", "first burst: shared address (grey), payload", "spectrum"
+    titles = "whole recording", "first burst, with the address in grey", "spectrum"
     for top, bottom, title, unit in zip(*rows, titles, ("ms", "ms", "kHz"), strict=True):
         top.set_title(title, fontsize=10)
         bottom.set_xlabel(unit)

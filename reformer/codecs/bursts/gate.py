@@ -33,7 +33,7 @@ class Gate:
     fall: Tensor
     preamble: Tensor  # complex, perhaps empty: what all bursts begin with, where tokens cannot say it
     # A receiver that a burst drives hard has other noise than in idle air: less, or its own distortion.
-    busy: Background
+    busy: Background | None
     busy_noise: Tensor  # (captures,) its power, over that of idle air
     knee: float  # the signal's power from which the noise is all of that kind
 
@@ -59,6 +59,8 @@ class Gate:
 
     def noise(self, idle: Tensor, signal: Tensor, keys: Tensor, capture: Tensor) -> Tensor:
         """The noise (N, L) of `idle` air as it is beside `signal`, both at a power of 1."""
+        if self.busy is None:
+            return idle
         on = power(signal).div_(self.knee).clamp_(max=1)
         gain = self.busy_noise[capture % len(self.busy_noise), None].to(on.device)
         busy = self.busy.draw(keys, idle.shape[1], capture, on.device).mul_((on * gain).sqrt_())
@@ -81,7 +83,7 @@ GATE = Layout(
     {
         "margin": int,
         **dict.fromkeys(("rise", "fall", "preamble", "busy_noise"), Tensor),
-        "busy": BACKGROUND,
+        "busy": BACKGROUND.or_none(),
         "knee": float,
     },
 )

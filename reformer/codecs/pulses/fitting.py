@@ -43,6 +43,7 @@ LEAST_IDLE = 0.1  # of a capture: with less beyond the tails, the gaps between p
 SHOWS_NOISE = 24  # samples in a pulse
 IMAGE_BLOCK = 256  # samples
 TAIL_POWER = 0.3  # of the noise: where a pulse's tail has more, the residual is partly its error
+SAME_NOISE = 0.3  # the logarithm of the noise within pulses over that of idle air, up to which they are one
 CLEANER = 100  # than the data, that fakes can be: a shape is a mean over many pulses
 
 
@@ -232,12 +233,10 @@ def _with_bursts(found: _Measured, receiver: Receiver, setup: Setup) -> Found:
     busy, busy_powers = background_of(
         [_busy_air(*each) for each in zip(found.trains, found.looks, found.airs, strict=True)], receiver
     )
-    margin = found.lead + 1
-    fall = torch.cat([torch.ones(margin + found.tail), torch.zeros(1)])
-    no_preamble = torch.zeros(0, dtype=torch.complex64)
-    gate = Gate(
-        margin, torch.ones(1), fall, no_preamble, busy, torch.tensor(busy_powers / idle_powers).float(), KNEE
-    )
+    ratios = torch.tensor(busy_powers / idle_powers).float()
+    steady = ratios.log().median().abs() < SAME_NOISE  # spurs and clicks then go on through the pulses
+    ones, no_preamble = torch.ones(1), torch.zeros(0, dtype=torch.complex64)
+    gate = Gate(found.lead + 1, ones, ones, no_preamble, None if steady else busy, ratios, KNEE)
     overhang = float((-schedule.lead - schedule.tail - schedule.gap + schedule.gap_jitter).max().clamp(min=0))
 
     frequency, gain = codec.looks.T

@@ -32,6 +32,7 @@ BROAD = 9  # samples, over which a shape is smoothed where its detail is only no
 DETAIL = 2  # times the power that noise gives to detail
 COHERENT = 0.6  # of the phase steps from pulse to pulse: below this, each pulse starts at a phase of its own
 COLLISION = 4  # times the usual pulse's error power: one with more has met another signal, and counts less
+SURE = 3  # times the error variance of the clearest pulses: fainter ones say nothing of jitter
 ANY_PHASE = 10.0  # radians
 
 
@@ -301,9 +302,13 @@ class PulseFit:
 
 def _jitter(values: np.ndarray, burst: np.ndarray, variances: np.ndarray) -> float:
     """Allan's deviation from pulse to pulse of a burst, which leaves out drift, less that of the errors."""
-    steps = abs(np.diff(values))[np.diff(burst) == 0] / np.sqrt(2)
-    deviation = np.quantile(steps, 0.68) if len(steps) else 0.0  # the largest are misreadings
-    return float(np.sqrt(max(deviation**2 - np.median(variances), 0)))
+    same = np.diff(burst) == 0
+    if not same.any():
+        return 0.0
+    steps, errors = abs(np.diff(values))[same] / np.sqrt(2), (variances[1:] + variances[:-1])[same] / 2
+    sure = errors <= SURE * np.quantile(errors, 0.1)
+    deviation = np.quantile(steps[sure], 0.68)  # the largest are misreadings
+    return float(np.sqrt(max(deviation**2 - np.median(errors[sure]), 0)))
 
 
 def _sums(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
