@@ -142,7 +142,8 @@ def test_noise_and_level_belong_to_a_window_of_am():
 def test_pulses_are_not_taken_for_symbols_nor_noise_for_anything():
     x = np.concatenate([pulses(12) + 0.03 * noise((12, 512)), noise((12, 512), 1)])
     model = trained(Signals(x, ["sensor"] * 12 + ["noise"] * 12))
-    assert {part.codec.kind for part in model.tokenizer.parts} == {"waveform"}
+    kinds = {(model.classes[part.label], part.codec.kind) for part in model.tokenizer.parts}
+    assert kinds == {("sensor", "pulses"), ("noise", "waveform")}
 
 
 def test_a_rate_that_other_classes_show_is_tried_where_no_line_does():

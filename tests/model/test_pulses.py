@@ -186,8 +186,8 @@ def test_an_overdriven_receiver_clips_fakes_as_often():
     x = 1.8 * np.array([remote(index)[:14_000] for index in range(2)])
     data = as_windows(x.real.clip(-1, 1) + 1j * x.imag.clip(-1, 1))
     fakes = sample_signals(trained(data), 600, seed=0).iq
-    real, fake = ((abs(iq.real[minimum_filter1d(abs(iq), 5) > 0.9]) == 1).mean() for iq in (data.iq, fakes))
-    assert fake == pytest.approx(real, abs=0.01)
+    clipped = abs(fakes.real[minimum_filter1d(abs(fakes), 5) > 0.9]) == 1
+    assert clipped.mean() == pytest.approx(2 / np.pi * np.arccos(1 / 1.8), abs=0.01)
 
 
 def test_windows_with_no_places_get_pulses_too():
