@@ -1,9 +1,11 @@
 """HDF5 arrays, read by their names and written as RadioML 2018's. TorchSig's files are passed on."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -46,15 +48,47 @@ def read_hdf5(path: Path, options: Options) -> Iterator[Source]:
     yield from_arrays(arrays, options, file_name=path.name)
 
 
+class _Output(io.FileIO):
+    """Keeps an error, such as a full disk, until `check`: HDF5 cannot close a file after one has reached it."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+
 def write_hdf5(stream: Stream, path: Path) -> None:
-    # Through a Python file, a full disk is a plain OSError; HDF5's own driver fails again on closing.
-    with path.open("wb+") as raw, h5py.File(raw, "w") as file:
+    with _Output(path, "w+") as raw:
+        _write(stream, raw)
+        raw.check()
+
+
+def _write(stream: Stream, raw: _Output) -> None:
+    with h5py.File(raw, "w") as file:
         x, row = file.create_dataset("X", (stream.count, stream.window, 2), np.float32), 0
 
         def write(iq: np.ndarray) -> None:
             nonlocal row
             x[row : row + len(iq)] = iq.view(np.float32).reshape(len(iq), -1, 2)
             row += len(iq)
+            raw.check()
 
         drain(stream, write)
         fields = stream.fields()

@@ -88,7 +88,11 @@ def _write_samples(
         checksum.update(data)
         file.write(data)
 
-    drain(batches, write)
+    if dtype.kind == "f":
+        drain(batches, write)
+    else:  # all are made by now
+        for values in batches:
+            write(values)
     datatype = f"c{dtype.kind}{8 * dtype.itemsize}{'_le' if dtype.itemsize > 1 else ''}"
     return {"core:datatype": datatype, "core:sha512": checksum.hexdigest(), "reformer:gain": gain}
 
@@ -96,11 +100,14 @@ def _write_samples(
 def _spooled(batches: Iterable[np.ndarray], folder: Path) -> Iterator[np.ndarray]:
     """The least and greatest value, then all values. They wait in a nameless file in `folder` meanwhile."""
     with tempfile.TemporaryFile(dir=folder) as spool:
-        low = high = 0.0
-        for values in batches:
-            low, high = min(low, values.min()), max(high, values.max())
+        ends = np.zeros(2)
+
+        def write(values: np.ndarray) -> None:
+            ends[:] = min(ends[0], values.min()), max(ends[1], values.max())
             spool.write(values.data)
-        yield np.array([low, high])
+
+        drain(batches, write)
+        yield ends
         spool.seek(0)
         while block := spool.read(1 << 19):
             yield np.frombuffer(block, np.float32)
