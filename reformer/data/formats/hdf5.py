@@ -49,7 +49,7 @@ def read_hdf5(path: Path, options: Options) -> Iterator[Source]:
 
 
 class _Output(io.FileIO):
-    """Keeps an error, such as a full disk, until `check`: HDF5 cannot close a file after one has reached it."""
+    """Keeps an error, such as a full disk, until `check`. HDF5 cannot close a file that has met one."""
 
     error: OSError | None = None
 
