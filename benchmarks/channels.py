@@ -12,7 +12,7 @@ import argparse
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ class Trial:
     train: Signals
     test: Signals
     real_prompts: dict[str, Any]  # the best that can be added to real windows
-    fake_prompts: dict[str, dict[str, Any]]  # by arm
+    fake_prompts: dict[str, list[dict[str, Any]]]  # by arm, for equal shares of its fakes
     augmentations: tuple[str, ...]  # of the fakes: those that leave every class as it is
     ideal: Signals | None = None  # many noise-free windows: what a perfect generator would start from
 
@@ -85,7 +85,7 @@ def new_receiver(args: argparse.Namespace, seed: int) -> Trial:
         test.append(np.concatenate([other(share) for other, share in zip(others, shares, strict=True)]))
     sets = (labelled(iq, stored["classes"]) for iq in (train, np.array(test)))
     real = {"frequency_offset": (-MOST_TUNING_ERROR, MOST_TUNING_ERROR), "snr_db": (10, 22)}
-    return Trial(*sets, real, {"fakes, own": {}, "fakes, pooled": {"channel": "pooled"}}, EXACT)
+    return Trial(*sets, real, {"fakes, own": [{}], "fakes, pooled": [{"channel": "pooled"}]}, EXACT)
 
 
 def new_channel(args: argparse.Namespace, seed: int) -> Trial:
@@ -100,7 +100,7 @@ def new_channel(args: argparse.Namespace, seed: int) -> Trial:
     return Trial(
         *sets,
         prompts,
-        {"fakes, unprompted": {}, "fakes, prompted": prompts},
+        {"fakes, unprompted": [{}], "fakes, prompted": [prompts]},
         EXACT,
         labelled(stored["steady"], stored["classes"]),
     )
@@ -119,8 +119,10 @@ def shifted(args: argparse.Namespace, seed: int) -> Trial:
     test = Signals(x + size * noise(rng, x.shape), test.labels, test.classes)
     # The noise is set by a window's mean power, which is up to 10 dB below that of its pulses.
     prompts = {"frequency_shift": (-most, most), "snr_db": (SHIFTED_SNR_DB[0], SHIFTED_SNR_DB[1] + 10)}
-    anywhere = {"frequency_offset": (-0.4, 0.4), "snr_db": prompts["snr_db"]}
-    return Trial(train, test, prompts, {"fakes, prompted": prompts, "fakes, at any offset": anywhere}, ())
+    # So a window in a gap keeps its receiver's background, which a fake at a low SNR has buried.
+    halves = [prompts, {"frequency_shift": prompts["frequency_shift"]}]
+    arms = {"fakes, prompted": [prompts], "fakes, prompted, half at their own SNR": halves}
+    return Trial(train, test, prompts, arms, ())
 
 
 TRIALS = {"receiver": new_receiver, "flat": new_channel, "selective": new_channel, "shifted": shifted}
@@ -152,13 +154,15 @@ def arms(
             "real, 200 noise-free windows, impaired",
             arm(lambda: impaired(ideal, count, seed, prompt_in(trial.real_prompts)), EXACT),
         )
-    for name, options in trial.fake_prompts.items():
-        yield (
-            name,
-            arm(
-                lambda o=options: reformer.sample_signals(model(), count, seed=seed, **o), trial.augmentations
-            ),
+
+    def fakes(shares: list[dict[str, Any]]) -> Signals:
+        each = count // len(shares)
+        return Signals.concatenate(
+            [reformer.sample_signals(model(), each, seed=seed + 1000 * i, **o) for i, o in enumerate(shares)]
         )
+
+    for name, shares in trial.fake_prompts.items():
+        yield name, arm(partial(fakes, shares), trial.augmentations)
 
 
 def main() -> None:
