@@ -5,7 +5,7 @@ python -m benchmarks.detection CAPTURES --sample-rate 250e3 [--seeds 0 1 2 3 4]
 CAPTURES has a folder for each class. Half of each one's files are held out. The detector of docs/detector.py
 is trained on scenes of fakes from the other half, and on scenes of that half's real bursts. Both are scored
 on scenes of the held-out bursts. Real bursts are cut out by their envelopes, declipped, freed of their noise
-as a waveform's fakes are, and placed by the same code.
+by spectral subtraction, and placed by the same code.
 """
 
 import argparse
@@ -15,18 +15,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy import ndimage
+from scipy import ndimage, signal
 
 import reformer
 from benchmarks.channels import kept_model
 from benchmarks.records import Records, print_table
 from docs import detector
 from reformer import Signals
-from reformer.channel.activity import Activity
 from reformer.channel.receiver import Receiver
-from reformer.dsp.phasors import derotate, moment
-from reformer.dsp.spectrum import band_centre
-from reformer.sampling.link import as_sent
 from reformer.scenes.compose import Composer
 from reformer.scenes.images import spectrogram, yolo_rows
 from reformer.scenes.sources import Burst, Fakes, Request, Source, cut
@@ -35,6 +31,8 @@ LENGTH, OVERSAMPLING, TEST_SCENES = 1 << 18, 4, 200
 TRAINING_SCENES = 1200  # that are made, and then drawn from
 SHORTEST = 2000  # samples: less is a stray pulse of another transmitter
 LONG_GAP, LEAST_GAP = 1.8, 600  # a pause between bursts: over the usual long gap, and in samples
+BANDS, SCATTERS = 128, 3  # of a spectrum; and deviations of its noise, from which a band holds signal
+IDLE = 8192  # samples either side of a burst, whose gaps show its noise
 EDGE = 24  # samples that are kept before and after a burst
 
 
@@ -46,14 +44,32 @@ def real_bursts(x: torch.Tensor) -> Iterator[torch.Tensor]:
     rises, falls = np.flatnonzero(np.diff(on, prepend=False, append=False)).reshape(-1, 2).T
     gaps = rises[1:] - falls[:-1]
     pauses = gaps > max(LEAST_GAP, LONG_GAP * np.quantile(gaps, 0.85) if len(gaps) > 10 else 0)
-    receiver = Receiver.fit(x[None])
+    receiver, quiet = Receiver.fit(x[None]), ~ndimage.binary_dilation(on, np.ones(4 * EDGE))
     for first, stop in zip(rises[np.r_[True, pauses]], falls[np.r_[pauses, True]], strict=True):
         if stop - first >= SHORTEST and first >= SHORTEST and stop + EDGE < len(x):
-            y, lit = receiver.undo(x[None, first - EDGE : stop + EDGE]), on[None, first - EDGE : stop + EDGE]
-            y, quiet = derotate(y, band_centre(y)), ~ndimage.binary_dilation(on, np.ones(2 * EDGE))
-            near = slice(first - SHORTEST, stop)
-            noise = moment(x[None, near], 2, torch.from_numpy(quiet[None, near]))
-            yield as_sent(y, Activity(torch.from_numpy(lit), noise))[0]
+            span, near = slice(first - EDGE, stop + EDGE), slice(max(first - IDLE, 0), stop + IDLE)
+            idle = x.numpy()[near][quiet[near]]
+            yield denoised(receiver.undo(x[None, span])[0].numpy(), on[span], idle)
+
+
+def density(x: np.ndarray) -> np.ndarray:
+    return signal.welch(x, nperseg=BANDS, detrend=False, return_onesided=False)[1]
+
+
+def denoised(y: np.ndarray, on: np.ndarray, idle: np.ndarray) -> torch.Tensor:
+    """A burst with its gaps emptied, and the spectrum of `idle` air taken off its own.
+
+    Pulses keep their skirts wherever those rise above the scatter of the noise, so that boxes do not shrink
+    with a capture's SNR.
+    """
+    gate = ndimage.gaussian_filter1d(ndimage.binary_dilation(on, np.ones(EDGE)) * 1.0, EDGE / 8)
+    noise = density(idle) * np.mean(gate**2)
+    share = 1 - noise / density(y * gate)
+    share *= ndimage.uniform_filter1d(share, 5, mode="wrap") > SCATTERS * np.sqrt(BANDS / 5 / gate.sum())
+    gains = np.interp(np.fft.fftfreq(len(y)), np.fft.fftfreq(BANDS), share.clip(0) ** 0.5, period=1)
+    y = np.fft.ifft(np.fft.fft(y * gate) * gains)
+    y = y * np.exp(-1j * np.angle(np.vdot(y[:-1], y[1:])) * np.arange(len(y)))
+    return torch.from_numpy(y / np.sqrt(np.mean(abs(y[on]) ** 2))).cfloat()
 
 
 class RealBursts:

@@ -27,7 +27,7 @@ Batch = tuple[Tensor, Tensor]  # images (N, 1, SIZE, SIZE), and YOLO's rows (N, 
 
 
 class Detector(nn.Module):
-    def __init__(self, width: int = 24) -> None:
+    def __init__(self, width: int = 16) -> None:
         super().__init__()
 
         def layer(inputs: int, *shape: int, **options: object) -> nn.Module:

@@ -1,8 +1,10 @@
 """What a scene is made of: single bursts with no carrier and no noise, at their own sample rate."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -113,7 +115,9 @@ def _one_burst(fake: Tensor, spans: list[list[int]], request: Request) -> Tensor
     if not spans or spans == [[0, len(fake)]]:
         return cut(fake[: request.duration], min(request.duration, len(fake)), 0)
     spans = [span for span in spans if span[0] > 0 and span[1] < len(fake)] or spans
-    first, stop = spans[number % len(spans)]
+    # By air time, so that a lone pulse between two packets is seldom taken for the transmission.
+    ends = list(accumulate(stop - first for first, stop in spans))
+    first, stop = spans[bisect_right(ends, number % ends[-1])]
     return (
         fake[first:stop].clone()
         if stop - first <= request.most
