@@ -1,5 +1,6 @@
 """Fit the pulses codec: to whole captures, with their bursts, or to windows whose places are unknown."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,16 +18,18 @@ from reformer.codecs.bursts.messages import OPEN, Messages
 from reformer.codecs.bursts.structure import Bursts
 from reformer.codecs.pulses.bursts import heard_bursts
 from reformer.codecs.pulses.codec import PulsesCodec
-from reformer.codecs.pulses.shapes import BODY, STEADY_CARRIER, FrontEnd, Look, PulseFit
+from reformer.codecs.pulses.shapes import BODY, KNEE, STEADY_CARRIER, FrontEnd, Look, PulseFit
 from reformer.codecs.pulses.trains import Train, find_train, in_bursts, without_cut_pulses
 from reformer.codecs.pulses.widths import Codebook, fit_codebook, width_classes
 from reformer.data.captures import Capture
 from reformer.dsp.idle_air import IdleAir, idle_air, steady_dc
-from reformer.dsp.keying import SHORTEST_BURST
+from reformer.dsp.keying import SHORTEST_BURST, keying
 from reformer.dsp.spectrum import CLEANEST
 from reformer.dsp.statistics import steady_image
 
 NOT_KEYED = "its magnitude does not switch between two levels that stand clear of the noise"
+MOST_SAMPLES = 1 << 18  # of windows with no places
+SWITCHING = 0.5  # the share of them that must hold an edge
 LEAST_PULSES = 8  # in a capture, unless the user insists
 CUT_SHARE = 0.05  # of the holes between windows: if more of them cut a pulse, they are not idle air
 EXPLAINED = 0.8  # of the pulses' power beside the noise, that their mean shape must predict
@@ -36,11 +39,10 @@ MOST_TOKENS = 1 << 16  # of all captures' bursts
 LONGEST_TAIL, TAIL_WIDTHS = 1024, 3  # in samples, and in the longest usual pulse
 FILLS = 8  # codes for silences that double from the shortest, with which any gap can be spelt
 OFF_GRID = 0.382  # samples added to that silence, so that bursts start anywhere between two samples
-LEAST_IDLE = 0.02  # of a capture: with less beyond the tails, the gaps between pulses must show its noise
+LEAST_IDLE = 0.1  # of a capture: with less beyond the tails, the gaps between pulses must show its noise
 SHOWS_NOISE = 24  # samples in a pulse
 IMAGE_BLOCK = 256  # samples
 TAIL_POWER = 0.3  # of the noise: where a pulse's tail has more, the residual is partly its error
-KNEE = 0.5  # of a pulse's power
 CLEANER = 100  # than the data, that fakes can be: a shape is a mean over many pulses
 
 
@@ -56,25 +58,31 @@ class _Measured(NamedTuple):
 
 
 def fit(x: torch.Tensor, setup: Setup) -> list[PulsesCodec] | str:
-    """Windows with no places show no whole bursts, so this codec takes them only if it is asked to."""
-    if not setup.insist:
-        return "the windows' places are unknown"
-    rows = x.numpy()
+    """For windows with no places. Unless the user insists, most must hold pulses that are wide and clear."""
+    rows = x[: max(MOST_SAMPLES // x.shape[1], 1)].numpy()
+    switching = np.array([keying(abs(row)) is not None for row in rows])
+    if switching.mean() < SWITCHING and not setup.insist:
+        return NOT_KEYED
+    rows = rows[switching] if switching.any() else rows
     peaks = np.quantile(abs(rows), 0.99, 1)
     # Windows are laid far apart, so that each is a burst of its own, at its own level and carrier.
     capture = Capture(
         rows / np.maximum(peaks, peaks.max() / 10)[:, None],
-        64 * x.shape[1] * np.arange(len(x)),
-        np.arange(len(x)),
+        64 * x.shape[1] * np.arange(len(rows)),
+        np.arange(len(rows)),
     )
     train = find_train(capture, np.inf)
     train = train and without_cut_pulses(train)[0]
     if not train or len(train.runs) < 2 or train.gaps.min() > x.shape[1]:
         return NOT_KEYED
+    if not setup.insist and (len(train.runs) < LEAST_PULSES or np.median(train.widths) < SHOWS_NOISE):
+        return "its pulses are too few or too short to be sure of"
     found = _measure(
         [replace(train, firsts=np.r_[0, np.flatnonzero(train.gaps > x.shape[1]) + 1, len(train.runs)])],
         Receiver(),
     )
+    if not (setup.insist or _is_keyed(found.looks[0], found.airs[0])):
+        return "its pulses differ from each other"
     counts = np.bincount(np.concatenate(found.book.tokens[0]), minlength=len(found.book.on))
     codec = _codec(found, counts, setup)
     return [replace(codec, looks=codec.looks * torch.tensor([1, float(np.median(peaks))]))]
@@ -136,13 +144,18 @@ def _measure(trains: list[Train], receiver: Receiver) -> _Measured:
     tail = int(np.clip(tail, 2, LONGEST_TAIL))
 
     rails, image = (receiver.low, receiver.high) if receiver.clips else (-np.inf, np.inf), _image(trains)
-    looks, airs = [], []
-    for train, own in zip(trains, np.split(kinds, np.cumsum(sizes)[:-1]), strict=True):
+
+    def fitted(train: Train, own: np.ndarray) -> tuple[Look, IdleAir]:
         idle = ~_near(train, lead, tail)
         idle = idle if idle.mean() > LEAST_IDLE else ~_near(train, lead, lead)
-        airs.append(idle_air(FrontEnd(image=image).undo(train.capture.samples), idle))
-        front_end = FrontEnd(*rails, image, airs[-1].dc)
-        looks.append(PulseFit(train, front_end, own, pulse_widths.astype(float), lead, tail).run())
+        air = idle_air(FrontEnd(image=image).undo(train.capture.samples), idle)
+        return PulseFit(
+            train, FrontEnd(*rails, image, air.dc), own, pulse_widths.astype(float), lead, tail
+        ).run(), air
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        each = threads.map(fitted, trains, np.split(kinds, np.cumsum(sizes)[:-1]))
+        looks, airs = map(list, zip(*each, strict=True))
     trains = [replace(train, runs=look.runs) for train, look in zip(trains, looks, strict=True)]
     return _Measured(trains, fit_codebook(trains), looks, airs, pulse_widths, lead, tail, image)
 
