@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	$(BIN)/reformer demo -o demo --overwrite
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(PYTEST_ARGS)
 
 $(INSTALLED): $(NATIVE)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -33,7 +33,8 @@ sanitize: $(INSTALLED)
 	PATH="$(CURDIR)/$(BIN):$$PATH" CMAKE_ARGS="-DREFORMER_SANITIZE=ON -DREFORMER_CUDA=OFF" \
 		$(BIN)/python setup.py -q build_ext --build-lib $(SANITIZED) --build-temp $(SANITIZED)/cmake
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(SANITIZED) $(BIN)/pytest -q --capture=sys tests/kernels/test_native.py
+		OMP_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$(SANITIZED) \
+		$(BIN)/pytest -q --capture=sys tests/kernels/test_native.py
 
 # In the Python environment that it finds, with no network.
 gpu-check:
