@@ -7,7 +7,7 @@ tensor is on the device if its storage is in a set, so views follow it. Launches
 import contextlib
 import weakref
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
@@ -155,6 +155,11 @@ class Rules(TorchDispatchMode):
         return result
 
 
+def _launched(pretend, kernel, *arguments):
+    pretend.operations["launch"] += 1
+    kernel(*arguments)
+
+
 @cache
 def _checked(device, check=engine.unavailable.__wrapped__):
     """The kernels' first-use check, kept apart from that of a true GPU."""
@@ -168,8 +173,10 @@ def pretending(name="cuda:0"):
 
     with pytest.MonkeyPatch.context() as patch:
         emulation.install(patch.setattr, wrap=lambda value: value)
-        site = runtime.site
-        patch.setattr(runtime, "site", lambda device: pretend.operations.update(["launch"]) or site(device))
+        module = runtime.module()
+        for name, kernel in vars(module).items():
+            if not name.startswith("_"):
+                patch.setattr(module, name, partial(_launched, pretend, kernel))
         probe = backends.probe
         patch.setattr(
             backends,
