@@ -73,9 +73,13 @@ class Channel:
     def to(self, device: torch.device) -> "Channel":
         if device == self.gain.device:
             return self
-        real = {name: values for name, values in vars(self).items() if name not in _COMPLEX}
-        moved = dict(zip(real, torch.stack(list(real.values())).to(device), strict=True))  # in one transfer
-        return Channel(**moved, **{name: vars(self)[name].to(device) for name in _COMPLEX})
+        moved = {"multipath": self.multipath.to(device)}
+        for is_complex in (False, True):  # a transfer for each type, not for each field
+            alike = {
+                name: v for name, v in vars(self).items() if v.ndim == 1 and v.is_complex() == is_complex
+            }
+            moved |= zip(alike, torch.stack(list(alike.values())).to(device), strict=True)
+        return Channel(**moved)
 
     def plus(self, **steps: Tensor) -> "Channel":
         return replace(self, **{name: vars(self)[name] + step for name, step in steps.items()})

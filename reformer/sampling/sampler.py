@@ -233,7 +233,7 @@ class Sampler:
 
     def _generate(self, tokens: Tensor, parts: Tensor, keys: Tensor) -> None:
         """Draw the `tokens` that are -1."""
-        parts, keys = parts.to(self.device), keys.to(self.device)
+        parts, keys = torch.stack([parts, keys]).to(self.device)
         self.generate(self.model.weights(self.device), parts, keys, tokens, self.options.draw)
 
 

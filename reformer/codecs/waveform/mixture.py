@@ -82,10 +82,15 @@ class Mixture:
             parts.append(before.logsumexp(0) - (before + each[..., past:].sum(2)).logsumexp(0))
         return torch.cat(parts) + STEP * math.log(2 * math.pi)
 
+    @cached_property
+    def _pasts(self) -> Tensor:
+        """(K, P, 1 + P): the mean of each code's past, and beside it the factor of its covariance."""
+        return torch.cat([self.means[:, : 2 * PAST, None], self.factors[:, : 2 * PAST, : 2 * PAST]], 2)
+
     def start(self, codes: Tensor, noise: Tensor) -> Tensor:
         """The past (N, PAST) of first patches, from noise of that shape with unit I and Q."""
-        mean, factor = (part.to(codes.device)[codes, : 2 * PAST] for part in (self.means, self.factors))
-        values = mean + (factor[..., : 2 * PAST] * torch.view_as_real(noise).flatten(1)[:, None]).sum(2)
+        mean, factor = self._pasts.to(codes.device).index_select(0, codes).split([1, 2 * PAST], 2)
+        values = mean[..., 0] + (factor * torch.view_as_real(noise).flatten(1)[:, None]).sum(2)
         return torch.view_as_complex(values.view(-1, PAST, 2))
 
     def assign(self, patches: Tensor, stochastic: bool, seed: int) -> Tensor:
