@@ -63,8 +63,8 @@ def denoised(y: np.ndarray, on: np.ndarray, idle: np.ndarray) -> torch.Tensor:
     with a capture's SNR.
     """
     gate = ndimage.gaussian_filter1d(ndimage.binary_dilation(on, np.ones(EDGE)) * 1.0, EDGE / 8)
-    noise = density(idle) * np.mean(gate**2)
-    share = 1 - noise / density(y * gate)
+    above = density(y * gate) / (density(idle) * np.mean(gate**2))
+    share = 1 - min(1, np.quantile(above, 0.3)) / above  # a receiver that is driven hard has less noise
     share *= ndimage.uniform_filter1d(share, 5, mode="wrap") > SCATTERS * np.sqrt(BANDS / 5 / gate.sum())
     gains = np.interp(np.fft.fftfreq(len(y)), np.fft.fftfreq(BANDS), share.clip(0) ** 0.5, period=1)
     y = np.fft.ifft(np.fft.fft(y * gate) * gains)
