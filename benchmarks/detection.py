@@ -28,7 +28,7 @@ from reformer.scenes.images import spectrogram, yolo_rows
 from reformer.scenes.sources import Burst, Fakes, Request, Source, cut
 
 LENGTH, OVERSAMPLING, TEST_SCENES = 1 << 18, 4, 200
-TRAINING_SCENES = 1200  # that are made, and then drawn from
+TRAINING_SCENES = 800  # that are made, and then drawn from
 SHORTEST = 2000  # samples: less is a stray pulse of another transmitter
 LONG_GAP, LEAST_GAP = 1.8, 600  # a pause between bursts: over the usual long gap, and in samples
 BANDS, SCATTERS = 128, 3  # of a spectrum; and deviations of its noise, from which a band holds signal

@@ -21,8 +21,9 @@ import reformer
 SIZE, STRIDE = 128, 2  # pixels a side of an image, and for each cell of the network's output
 CELLS = SIZE // STRIDE
 BATCH, RATE = 8, 6e-3
-CORE = 0.2  # of a box's height, either side of its middle, that counts as its centre line
-LEAST_SCORE = 0.7  # the mean probability of a piece of line that is reported
+CORE = 0.3  # of a box's height, either side of its middle, that counts as its centre line
+LINE_WEIGHT = 4  # of a cell on a line in the loss, since few are
+LEAST_SCORE = 0.8  # the mean probability of a piece of line that is reported
 Batch = tuple[Tensor, Tensor]  # images (N, 1, SIZE, SIZE), and YOLO's rows (N, K, 5) filled up with -1
 
 
@@ -65,7 +66,7 @@ def train(batches: Iterable[Batch], steps: int) -> Detector:
     for images, rows in islice(batches, steps):
         found, wanted = network(images), targets(rows)
         line = wanted[:, 0]
-        loss = 20 * F.binary_cross_entropy_with_logits(found[:, 0], line)
+        loss = 10 * F.binary_cross_entropy_with_logits(found[:, 0], line, 1 + (LINE_WEIGHT - 1) * line)
         loss = loss + ((found - wanted)[:, 1:].abs().sum(1) * line).sum() / line.sum().clamp(min=1)
         optimizer.zero_grad()
         loss.backward()
