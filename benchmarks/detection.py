@@ -28,7 +28,7 @@ from reformer.scenes.images import spectrogram, yolo_rows
 from reformer.scenes.sources import Burst, Fakes, Request, Source, cut
 
 LENGTH, OVERSAMPLING, TEST_SCENES = 1 << 18, 4, 200
-TRAINING_SCENES = 1200  # that are made, and then drawn from
+TRAINING_SCENES = 800  # that are made, and then drawn from
 SHORTEST = 2000  # samples: less is a stray pulse of another transmitter
 LONG_GAP, LEAST_GAP = 1.8, 600  # a pause between bursts: over the usual long gap, and in samples
 BANDS, SCATTERS = 128, 3  # of a spectrum; and deviations of its noise, from which a band holds signal
@@ -63,8 +63,8 @@ def denoised(y: np.ndarray, on: np.ndarray, idle: np.ndarray) -> torch.Tensor:
     with a capture's SNR.
     """
     gate = ndimage.gaussian_filter1d(ndimage.binary_dilation(on, np.ones(EDGE)) * 1.0, EDGE / 8)
-    noise = density(idle) * np.mean(gate**2)
-    share = 1 - noise / density(y * gate)
+    above = density(y * gate) / (density(idle) * np.mean(gate**2))
+    share = 1 - min(1, np.quantile(above, 0.3)) / above  # a receiver that is driven hard has less noise
     share *= ndimage.uniform_filter1d(share, 5, mode="wrap") > SCATTERS * np.sqrt(BANDS / 5 / gate.sum())
     gains = np.interp(np.fft.fftfreq(len(y)), np.fft.fftfreq(BANDS), share.clip(0) ** 0.5, period=1)
     y = np.fft.ifft(np.fft.fft(y * gate) * gains)
