@@ -62,7 +62,7 @@ def at_snr(
     stays the channel's. A receiver that clips shapes the signal as it did, and its gain is then turned down
     until the noise fits between the rails too.
     """
-    arrived, signal, device = signal, saturated(signal, channel.gain, receiver), signal.device
+    signal, device = saturated(signal, channel.gain, receiver), signal.device
     sent, held = _powers(signal, activity, channel.gain, receiver)
     wanted = np.maximum(sent * 10 ** (snr_db.numpy() / -10), held)
     gain = channel.gain.numpy() * np.sqrt((sent + held + channel.noise.numpy()) / (sent + wanted + TINY))
@@ -74,10 +74,9 @@ def at_snr(
     least = np.maximum(held + rounding, DITHER * rounding)
     added = np.maximum(np.maximum(wanted, least) - held - rounding, 0)
     if background is not None:
-        gaps = _gaps(activity)
-        size = _tensor(np.sqrt(np.minimum(added / (_power(background, gaps) + TINY), 1))).to(device)
-        alone, signal = signal, saturated(arrived + scaled(background, size), channel.gain, receiver)
-        added = np.maximum(added - _power(signal - alone, gaps), 0)
+        kept = np.minimum(added, heard := _power(background, None))
+        size = _tensor(np.sqrt(kept / (heard + TINY))).to(device)
+        signal, added = signal + scaled(background, size), added - kept
     keys, sizes = keys.to(device), _tensor(np.stack([gain, np.sqrt(added)])).to(device)
     noise: Tensor | White = White(keys, sizes[1])
     if receiver.real:
