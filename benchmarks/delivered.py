@@ -17,12 +17,13 @@ from scipy import ndimage, signal
 
 import reformer
 from benchmarks.records import print_table
-from reformer import Model, Signals
+from reformer import Model
 from reformer.codecs.tokenizer import Tokenizer
 from reformer.sampling.link import clear_parts
 
 FAKES, SCENES = 40, 4  # of each class, for each seed
 LEAST_SAMPLES = 1024  # of a fake: fewer cannot show an SNR to a fraction of a decibel
+LEAST_ON = 64  # samples: a fake with fewer lies in a gap, and has no SNR to measure
 GAP_DB = -12  # below the highest power, where a twin is off
 
 
@@ -31,19 +32,22 @@ def power(x: np.ndarray) -> float:
 
 
 def measured_snr(x: np.ndarray, twin: np.ndarray, keyed: bool) -> float:
-    """In dB; NaN for a fake that lies in a gap."""
+    """In dB; NaN where the twin is mostly noise."""
     envelope = ndimage.uniform_filter1d(abs(twin) ** 2, 9)
     on, quiet = envelope > 0.3 * envelope.max(), envelope < envelope.max() * 10 ** (GAP_DB / 10)
     quiet = ndimage.binary_erosion(quiet, np.ones(17))
+    basis = np.stack([twin, np.ones_like(twin)], 1)  # a receiver's DC is neither signal nor noise
+    fitted = np.linalg.lstsq(basis, x)[0]
+    gain, rest = abs(fitted[0]) ** 2, x - basis @ fitted
     if keyed and quiet.mean() > 0.05:
         own = np.var(twin[quiet])
+        shared = np.var(x[quiet]) - np.var(rest[quiet])  # the twin's noise, which may be the same background
     else:
         on[:] = True
         own = np.sort(signal.welch(twin, nperseg=32, detrend=False, return_onesided=False)[1])[:6].mean()
-    basis = np.stack([twin, np.ones_like(twin)], 1)  # a receiver's DC is neither signal nor noise
-    fitted = np.linalg.lstsq(basis, x)[0]
-    gain, sent = abs(fitted[0]) ** 2, power(twin[on]) - own
-    return 10 * np.log10(gain * sent / (power(x - basis @ fitted) + gain * own)) if sent > own / 2 else np.nan
+        shared = gain * own
+    sent = power(twin[on]) - own
+    return 10 * np.log10(gain * sent / (power(rest) + shared)) if sent > own / 2 else np.nan
 
 
 def snr_errors(model: Model, label: int, snr_db: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -61,18 +65,14 @@ def snr_errors(model: Model, label: int, snr_db: float, seed: int) -> tuple[np.n
             reformer.sample_signals(alone, count, label, seed=seed, snr_db=level, length=length)
             for level in (snr_db, 200)
         )
-        errors += _errors(
-            fakes, twins, part.holds_noise or bool(part.burst_length) or part.codec.kind == "pulses"
-        )
+        keyed = part.holds_noise or bool(part.burst_length) or part.codec.kind == "pulses"
+        sent = reformer.sample_signals(alone, count, label, seed=seed, channel="none", length=length)
+        errors += [
+            measured_snr(x, twin, keyed) - level if np.sum(abs(clean) > 0.5) >= LEAST_ON else np.nan
+            for x, twin, clean, level in zip(fakes.iq, twins.iq, sent.iq, fakes.snr_db, strict=True)
+        ]
         capped += (fakes.snr_db < snr_db).tolist()
     return np.array(errors), np.array(capped)
-
-
-def _errors(fakes: Signals, twins: Signals, keyed: bool) -> list[float]:
-    return [
-        measured_snr(x, twin, keyed) - label
-        for x, twin, label in zip(fakes.iq, twins.iq, fakes.snr_db, strict=True)
-    ]
 
 
 def box_shares(model: Model, label: int, seed: int) -> list[float]:
