@@ -119,3 +119,16 @@ def test_a_command_stays_with_its_check_and_free_bits_go_apart():
     fields = fields_of(messages)
     assert len(set(fields[:12])) == 12 and (fields[12:22] == -1).all()
     assert len(set(fields[np.r_[22:26, 29:33]])) == 1
+
+
+def test_a_few_commands_stay_with_their_checks():
+    nibbles = (np.array([[1, 9], [3, 6], [5, 0], [7, 10], [12, 5], [14, 12]])[..., None] >> np.arange(4)) & 1
+    fields = fields_of(np.c_[nibbles[:, 0], np.zeros((6, 12), int), nibbles[:, 1]])
+    assert len(set(fields[fields >= 0])) == 1
+
+
+def test_pulses_at_3_db_are_found_and_two_levels_of_carrier_are_not():
+    on = keyed([300] * 20, 1)
+    found = keying(abs(1.4 * on + noise(on.shape)))
+    assert len(sliced(found.envelope, found.low, found.high, found.smoothing // 2)) == 10
+    assert keying(abs(1 + 0.7 * on + 0.05 * noise(on.shape))) is None

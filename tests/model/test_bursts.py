@@ -113,3 +113,10 @@ def test_bursts_of_bpsk_are_not_taken_for_pulses():
 
 def test_holes_that_cut_bursts_are_not_taken_for_gaps(data):
     assert not any(part.burst_length for part in trained(data[::3], codec="waveform").tokenizer.parts)
+
+
+def test_fsk_too_slow_for_a_window_is_read_in_whole_bursts():
+    bits = np.random.default_rng(0).integers(2, size=50)
+    burst = np.exp(0.02j * np.pi * np.repeat(2 * bits - 1, 100).cumsum())
+    codec = trained([in_air(burst, 0, 1000, 1000, 0.0)], codec="fsk").tokenizer.parts[0].codec
+    assert codec.symbol_period == pytest.approx(100, rel=0.01)

@@ -199,3 +199,11 @@ def test_windows_with_no_places_get_pulses_too():
     assert len(widths) > 100 and np.mean(abs(widths[:, None] - [27, 81]).min(1) <= 2) > 0.9
     with pytest.raises(ValueError, match="does not fit the pulses codec: its magnitude does not switch"):
         trained(one_class(linear(QPSK, 4, 4, 256) + noise((4, 256))), codec="pulses")
+
+
+def test_a_stranger_in_one_capture_is_left_out_and_dc_stays_through_the_pulses():
+    captures = [remote(index) + 0.05 for index in range(3)]
+    captures[1] = np.r_[captures[1], in_air(keyed([150, 90] * 12), 9, 0) + 0.05]
+    fakes = recordings(trained(captures), 12, 30_000)
+    assert max(np.diff(edges_of(x))[::2].max() for x in fakes) < 63
+    assert fakes[abs(fakes) > 0.5].mean() == pytest.approx(0.05, abs=0.005)

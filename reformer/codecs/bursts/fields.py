@@ -4,12 +4,15 @@ A place that is the same in all messages is fixed. The others vary, each on its 
 another. A few messages prove little, so near places are taken for tied sooner than far ones.
 """
 
+from collections import defaultdict
+
 import numpy as np
 from scipy import stats
 from scipy.sparse.csgraph import connected_components
 
 NEAR = 8  # symbols
 WORD = 8  # symbols: a run of varying ones that is no longer is one number, such as a button's or a nibble
+NIBBLE = 4  # symbols
 CHANCE = 0.01  # that any pair of a message's places is taken for tied when none is
 MOST_PLACES = 512  # that are tested for ties
 
@@ -37,8 +40,25 @@ def fields_of(messages: np.ndarray) -> np.ndarray:
     # Neighbours that never leave their usual values together may be the keys of a pad.
     unusual = values != stats.mode(values).mode
     exclusive = near & np.diag(~(unusual[:, 1:] & unusual[:, :-1]).any(0), 1)
-    fields[places] = connected_components(proven | exact | whole | exclusive, directed=False)[1]
+    fields[places] = connected_components(
+        proven | exact | whole | exclusive | _twin_nibbles(places, values), directed=False
+    )[1]
     return fields
+
+
+def _twin_nibbles(places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(V, V): the places of lone nibbles that divide the messages alike, as a command and its check do.
+
+    Longer words differ in all of a few messages by chance, which is no sign of a tie.
+    """
+    tied, nibbles = np.zeros((len(places),) * 2, bool), defaultdict(list)
+    for word in np.split(np.arange(len(places)), np.flatnonzero(np.diff(places) >= NIBBLE) + 1):
+        if np.ptp(places[word]) < NIBBLE:
+            _, firsts, which = np.unique(values[:, word], True, True, axis=0)
+            nibbles[firsts[which].tobytes()].append(word)
+    for words in nibbles.values():
+        tied[np.ix_(*[np.concatenate(words)] * 2)] |= len(words) > 1
+    return tied
 
 
 def _mutual_information(values: np.ndarray) -> np.ndarray:

@@ -15,12 +15,13 @@ from reformer.codecs.bursts.gate import Gate
 from reformer.codecs.bursts.heard import Found, Heard, background_of, pool_of, schedule_of
 from reformer.codecs.bursts.reading import read_symbols
 from reformer.codecs.bursts.structure import Bursts
-from reformer.codecs.choice import choose
+from reformer.codecs.choice import Choice, choose
 from reformer.codecs.registry import CODECS, FALLBACK, STEADY
 from reformer.data.captures import Capture
 from reformer.dsp.idle_air import BANDS, IdleAir, idle_air, steady_dc
 from reformer.dsp.keying import find_bursts
 from reformer.dsp.preamble import ramp, shared_start
+from reformer.dsp.pulses import MAX_PERIOD
 
 WHOLE_SHARE = 0.6  # of a capture's time on the air, that must lie in bursts with both ends seen
 SHORTEST_WINDOW, LONGEST_WINDOW, TRIAL_WINDOWS = 128, 4096, 8
@@ -70,12 +71,7 @@ def fit_packets(captures: list[Capture], receiver: Receiver, wanted: str, setup:
     head, window = max(round(HEADER * (head - margin)), margin), captures[0].iq.shape[1]
     x, owners = _insides(each, window, head, margin, setup.generator)
     choices = choose(x, wanted, setup) if len(x) else "no burst is long enough"
-    if (
-        len(x)
-        and wanted in ("auto", STEADY)
-        and (isinstance(choices, str) or choices[0].codec.kind == FALLBACK)
-    ):
-        # Symbols may be too slow for a window, or clicks may favour a codec that holds the noise.
+    if len(x) and wanted in ("auto", STEADY) and _may_be_slow(choices):
         longer, theirs = _insides(each, LONGEST_WINDOW, head, margin, setup.generator)
         if not isinstance(CODECS[STEADY].fit(longer[:TRIAL_WINDOWS], setup), str):
             x, owners, choices = longer, theirs, choose(longer, STEADY, setup)
@@ -95,6 +91,14 @@ def fit_packets(captures: list[Capture], receiver: Receiver, wanted: str, setup:
         )
         for place in sorted(set(winners))
     ]
+
+
+def _may_be_slow(choices: list[Choice] | str) -> bool:
+    """FSK that is too slow for a window has no winner, or one that halves its symbols."""
+    if isinstance(choices, str):
+        return True
+    codec = choices[0].codec
+    return codec.kind == FALLBACK or (codec.kind == STEADY and 2 * codec.symbol_period > MAX_PERIOD)
 
 
 def _margin(each: list[list[Packet]]) -> int:

@@ -19,7 +19,14 @@ from reformer.codecs.bursts.structure import Bursts
 from reformer.codecs.pulses.bursts import heard_bursts
 from reformer.codecs.pulses.codec import PulsesCodec
 from reformer.codecs.pulses.shapes import BODY, KNEE, STEADY_CARRIER, FrontEnd, Look, PulseFit
-from reformer.codecs.pulses.trains import Train, find_train, in_bursts, without_cut_pulses
+from reformer.codecs.pulses.trains import (
+    LIKE_SHARE,
+    LIKE_WIDTH,
+    Train,
+    find_train,
+    in_bursts,
+    without_cut_pulses,
+)
 from reformer.codecs.pulses.widths import Codebook, fit_codebook, width_classes
 from reformer.data.captures import Capture
 from reformer.dsp.idle_air import IdleAir, idle_air, steady_dc
@@ -31,6 +38,8 @@ NOT_KEYED = "its magnitude does not switch between two levels that stand clear o
 MOST_SAMPLES = 1 << 18  # of windows with no places
 SWITCHING = 0.5  # the share of them that must hold an edge
 LEAST_PULSES = 8  # in a capture, unless the user insists
+LEAST_WITNESSES = 3  # captures, among which a width that only one has is a stranger's
+MOST_CLOCK_SPREAD = 0.005  # either way, by which a fake's clock differs from its capture's
 CUT_SHARE = 0.05  # of the holes between windows: if more of them cut a pulse, they are not idle air
 EXPLAINED = 0.8  # of the pulses' power beside the noise, that their mean shape must predict
 DENSE = 0.3  # the share of time on, above which a train with no pauses may be symbols of ASK
@@ -95,7 +104,8 @@ def fit_captures(captures: list[Capture], receiver: Receiver, setup: Setup) -> F
     trains = [train for capture in captures if (train := _whole_train(capture, ceiling, setup.insist))]
     while trains:
         found = _measure(
-            [_bounded(train, MOST_TOKENS // len(trains)) for train in in_bursts(trains)], receiver
+            [_bounded(train, MOST_TOKENS // len(trains)) for train in _before_strays(in_bursts(trains))],
+            receiver,
         )
         keyed = [setup.insist or _is_keyed(*pair) for pair in zip(found.looks, found.airs, strict=True)]
         if all(keyed):
@@ -120,12 +130,31 @@ def _bounded(train: Train, tokens: int) -> Train:
     if len(train.runs) <= most:
         return train
     firsts = train.firsts[train.firsts <= most]
-    firsts = firsts if firsts[-1] > most // 2 else np.r_[firsts, most]
+    return _head(train, firsts if firsts[-1] > most // 2 else np.r_[firsts, most])
+
+
+def _head(train: Train, firsts: np.ndarray) -> Train:
+    """Its pulses before the last of `firsts`, and the windows up to that one."""
     windows = int(train.runs[firsts[-1], 0]) // train.capture.iq.shape[1] + 1
     capture = replace(train.capture, iq=train.capture.iq[:windows], starts=train.capture.starts[:windows])
     return Train(
         capture, train.runs[: firsts[-1]], train.clear[: firsts[-1]], train.smoothing, train.chip, firsts
     )
+
+
+def _before_strays(trains: list[Train]) -> list[Train]:
+    """Each ends where another transmitter breaks in, with widths that no other capture has."""
+    if len(trains) < LEAST_WITNESSES or trains[0].chip:
+        return trains
+    kept = []
+    for train in trains:
+        others = np.sort(np.concatenate([other.widths for other in trains if other is not train]))
+        known = np.diff(np.searchsorted(others, np.outer(train.widths, [1 - LIKE_WIDTH, 1 + LIKE_WIDTH])))[
+            :, 0
+        ]
+        first = int(np.argmax([np.mean(known[burst] == 0) > 1 - LIKE_SHARE for burst in train.bursts]))
+        kept.append(_head(train, train.firsts[: first + 1]) if first else train)  # type: ignore[index]
+    return kept
 
 
 def _is_keyed(look: Look, air: IdleAir) -> bool:
@@ -243,7 +272,7 @@ def _with_bursts(found: _Measured, receiver: Receiver, setup: Setup) -> Found:
     own = Channel.ideal(len(gain), frequency=frequency, rx_image=torch.full((len(gain),), found.image))
     settings = {"elapsed": torch.zeros(len(gain))}
     pool = pool_of(
-        Pool(own, {"frequency": typical_gap(frequency)}, settings),
+        Pool(own, {"frequency": typical_gap(frequency), "clock": _clock_spread(codec)}, settings),
         None,
         gain.numpy(),
         [_noise_levels(*pair, found.lead, receiver) for pair in zip(found.trains, found.looks, strict=True)],
@@ -256,6 +285,12 @@ def _with_bursts(found: _Measured, receiver: Receiver, setup: Setup) -> Found:
     return Found(
         codec, bursts, pool, background, captures, least_noise, doubtful=_may_be_symbols(found, endless)
     )
+
+
+def _clock_spread(codec: PulsesCodec) -> float:
+    """As far as the captures' clocks lie apart, so that a fake has no real one's timing."""
+    clocks = (codec.widths @ codec.weights).log()
+    return min(float(clocks.max() - clocks.min()), MOST_CLOCK_SPREAD)
 
 
 def _sent(messages: Messages) -> torch.Tensor:
