@@ -3,8 +3,8 @@
 python -m benchmarks.delivered MODEL ... [--snr-db 0 10 20] [--seeds 0 1 2 3 4]
 
 Both are measured in NumPy, with none of the product's estimators. A fake is set against its twin: the same
-fake at the highest SNR that its class allows. What the twin does not explain is noise, and so is the twin's
-own, which is read in its gaps or else in its quietest band. A burst is on where its twin's envelope is high.
+fake with no noise added. What the twin does not explain is noise, and so is any that its tokens or its converter
+leave, which is read in its gaps or else in its quietest band. A burst is on where its twin's envelope is high.
 """
 
 import argparse
@@ -31,12 +31,13 @@ def power(x: np.ndarray) -> float:
     return float(np.mean(abs(x) ** 2))
 
 
-def measured_snr(x: np.ndarray, twin: np.ndarray, keyed: bool) -> float:
+def measured_snr(x: np.ndarray, twin: np.ndarray, keyed: bool, noisy: bool) -> float:
     """In dB; NaN where the twin is mostly noise."""
     envelope = ndimage.uniform_filter1d(abs(twin) ** 2, 9)
     on, quiet = envelope > 0.3 * envelope.max(), envelope < envelope.max() * 10 ** (GAP_DB / 10)
     quiet = ndimage.binary_erosion(quiet, np.ones(17))
-    basis = np.stack([twin, np.ones_like(twin)], 1)  # a receiver's DC is neither signal nor noise
+    # A receiver's DC is neither signal nor noise, but a carrier at 0 Hz cannot be told from it.
+    basis = np.stack([twin, np.ones_like(twin)][: 1 + (np.var(twin) > power(twin) / 2)], 1)
     fitted = np.linalg.lstsq(basis, x)[0]
     gain, rest = abs(fitted[0]) ** 2, x - basis @ fitted
     if keyed and quiet.mean() > 0.05:
@@ -46,6 +47,7 @@ def measured_snr(x: np.ndarray, twin: np.ndarray, keyed: bool) -> float:
         on[:] = True
         own = np.sort(signal.welch(twin, nperseg=32, detrend=False, return_onesided=False)[1])[:6].mean()
         shared = gain * own
+    own, shared = own * noisy, shared * noisy
     sent = power(twin[on]) - own
     return 10 * np.log10(gain * sent / (power(rest) + shared)) if sent > own / 2 else np.nan
 
@@ -61,14 +63,16 @@ def snr_errors(model: Model, label: int, snr_db: float, seed: int) -> tuple[np.n
         ]
         alone, part = replace(model, tokenizer=Tokenizer(parts)), parts[index]
         count, length = max(1, round(FAKES * part.share / total)), max(model.window, LEAST_SAMPLES)
-        fakes, twins = (
-            reformer.sample_signals(alone, count, label, seed=seed, snr_db=level, length=length)
-            for level in (snr_db, 200)
+        fakes = reformer.sample_signals(alone, count, label, seed=seed, snr_db=snr_db, length=length)
+        unlimited = [*parts[:index], replace(part, least_noise=1e-10), *parts[index + 1 :]]
+        twins = reformer.sample_signals(
+            replace(model, tokenizer=Tokenizer(unlimited)), count, label, seed=seed, snr_db=100, length=length
         )
         keyed = part.holds_noise or bool(part.burst_length) or part.codec.kind == "pulses"
+        noisy = part.holds_noise or bool(part.receiver.step)
         sent = reformer.sample_signals(alone, count, label, seed=seed, channel="none", length=length)
         errors += [
-            measured_snr(x, twin, keyed) - level if np.sum(abs(clean) > 0.5) >= LEAST_ON else np.nan
+            measured_snr(x, twin, keyed, noisy) - level if np.sum(abs(clean) > 0.5) >= LEAST_ON else np.nan
             for x, twin, clean, level in zip(fakes.iq, twins.iq, sent.iq, fakes.snr_db, strict=True)
         ]
         capped += (fakes.snr_db < snr_db).tolist()

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from reformer.dsp.phasors import power, tone
 
-# The shares of a burst's energy that are left beyond each end and beside each edge: 99.1% is inside.
-BEYOND_END, BESIDE_EDGE = 0.0005, 0.004
+# The shares of a burst's energy that are left beyond each end and beside each edge: 99.2% is inside.
+BEYOND_END, BESIDE_EDGE = 0.0005, 0.0035
 MARGIN = 32  # zeros before and after a burst, in which its interpolated edges ring out
 RATE_ERROR = 1e-6  # that a longer FFT is worth avoiding
 SAMPLES_AT_ONCE = {"cpu": 1 << 17, "cuda": 1 << 26}
