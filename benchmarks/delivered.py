@@ -3,8 +3,8 @@
 python -m benchmarks.delivered MODEL ... [--snr-db 0 10 20] [--seeds 0 1 2 3 4]
 
 Both are measured in NumPy, with none of the product's estimators. A fake is set against its twin: the same
-fake with no noise added. What the twin does not explain is noise, and so is any that its tokens or its converter
-leave, which is read in its gaps or else in its quietest band. A burst is on where its twin's envelope is high.
+fake with no noise added. What the twin does not explain is noise. So is any that its tokens or its converter
+leave, which is read in its gaps or else in its quietest band. A burst is on where the twin is strong.
 """
 
 import argparse

@@ -151,6 +151,19 @@ def test_snr_is_met_behind_a_converter_that_clips(gain, snr_db):
         assert float(found) == pytest.approx(decibels(alone / power(y[~on])), abs=0.3)
 
 
+def test_a_kept_background_is_as_strong_under_a_clipped_burst_as_beside_it():
+    time, receiver = np.arange(20_000), Receiver(-1, 1, True)
+    on = time % 1000 < 500
+    x, channel = tensor((on * np.exp(0.3j * time))[None]), Channel.ideal(1, gain=torch.tensor([5.0]))
+    given = Activity(torch.tensor(on[None]), None), channel, receiver
+    y, clean = (
+        at_snr(x, *given, torch.tensor([snr_db]), torch.arange(1), tensor(noise(x.shape)))[0].numpy()
+        for snr_db in (10.0, 100.0)
+    )
+    assert snr_beside(y[:, on], clean[:, on]) == pytest.approx(10, abs=0.3)
+    assert decibels(power(y[:, on]) / power(y[:, ~on]) - 1) == pytest.approx(10, abs=0.3)
+
+
 def test_pooled_fakes_take_every_classs_background_level_and_offset(default_model):
     def moved(part, index):
         count, samples = len(part.pool.samples), part.pool.samples

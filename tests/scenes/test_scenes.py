@@ -15,13 +15,14 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import reformer
+from docs import detector
 from reformer import SceneDataset, sample_scenes
 from reformer.scenes import compose
 from reformer.scenes.boxes import place
 from reformer.scenes.compose import Composer
 from reformer.scenes.images import spectrogram
 from reformer.scenes.scenes import collect
-from reformer.scenes.sources import Burst
+from reformer.scenes.sources import Burst, Request, _one_burst
 from tests.radio import decibels, noise, tensor
 
 SMALL = {"length": 1 << 14, "sample_rate": 8e6, "seed": 0}
@@ -233,3 +234,24 @@ def test_the_data_set_batches_and_never_repeats(default_model):
 def test_bad_options_name_their_cause(default_model, options, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         sample_scenes(default_model, **SMALL | options)
+
+
+def test_a_burst_is_picked_by_its_air_time():
+    fake, spans = torch.ones(3000, dtype=torch.complex64), [[10, 20], [100, 1090], [2900, 3000]]
+    numbers = np.random.default_rng(0).integers(2**62, size=300).tolist()
+    lengths = [len(_one_burst(fake, spans, Request(number, 50, 2000))) for number in numbers]
+    assert set(lengths) <= {10, 990} and lengths.count(990) > 290  # the last is cut off by the fake's end
+
+
+def test_the_example_detector_learns_where_boxes_are(default_model):
+    images, rows = next(iter(DataLoader(SceneDataset(default_model, image_size=detector.SIZE, **SMALL), 4)))
+    perfect = iter(
+        detector.targets(rows) * torch.tensor([20, 1, 1])[:, None, None] - torch.eye(3)[0, :, None, None] * 10
+    )
+    assert detector.f1_score(lambda _: next(perfect)[None], [(images, rows)]) > 0.85
+    torch.manual_seed(0)
+    logits, line = (
+        detector.train([(images, rows)] * 12, 12).train()(images)[:, 0],
+        detector.targets(rows)[:, 0] > 0,
+    )
+    assert logits[line].mean() > logits[~line].mean() + 1
