@@ -10,7 +10,8 @@ import argparse
 import logging
 import time
 from collections.abc import Callable
-from itertools import islice
+from functools import partial
+from itertools import islice, product
 from pathlib import Path
 
 import torch
@@ -19,21 +20,24 @@ import reformer
 from benchmarks.records import print_table
 
 LENGTH, RATE, SIGNAL_RATE = 1 << 18, 2_000_000, 250_000
+ROUNDS, SCENES = 3, 4 + 16 + 64  # a data set makes its first scenes in batches of these sizes
+Maker = Callable[[int], object]
 ALIKE = ["qpsk", "8psk", "16qam", "64qam", "2gmsk", "2gfsk", "4fsk", "ofdm-64"]  # as benchmarks.gnuradio_sets
 
 
-def speed(make: Callable[[int], object], count: int) -> float:
-    """The better of two runs, after one to warm up."""
-    make(2)
-    seconds = []
-    for _ in range(2):
+def speeds_of(makers: dict[str, tuple[Maker, int]]) -> dict[str, float]:
+    """For makers of so many scenes, the best of ROUNDS runs. They take turns, so that load hits all alike."""
+    best = dict.fromkeys(makers, 0.0)
+    for make, _ in makers.values():
+        make(2)
+    for _, (name, (make, count)) in product(range(ROUNDS), makers.items()):
         start = time.process_time()
         make(count)
-        seconds.append(time.process_time() - start)
-    return count * LENGTH / min(seconds)
+        best[name] = max(best[name], count * LENGTH / (time.process_time() - start))
+    return best
 
 
-def torchsig_speed(classes: str | list[str], signals: int) -> float:
+def torchsig_maker(classes: str | list[str], signals: int) -> Maker:
     from torchsig.datasets.datasets import TorchSigIterableDataset
     from torchsig.utils.defaults import TorchSigDefaults
 
@@ -53,7 +57,7 @@ def torchsig_speed(classes: str | list[str], signals: int) -> float:
         for end, v in zip(("min", "max"), ends, strict=True)
     }
     data = TorchSigIterableDataset(metadata=metadata, signal_generators=classes, seed=0)
-    return speed(lambda count: [next(data) for _ in range(count)], 20)
+    return lambda count: [next(data) for _ in range(count)]
 
 
 def main() -> None:
@@ -63,17 +67,16 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     logging.getLogger("reformer").setLevel(logging.ERROR)
-    speeds = {"TorchSig, all its classes": torchsig_speed("all", args.signals)}
-    speeds["TorchSig, PSK, QAM, FSK and OFDM"] = torchsig_speed(ALIKE, args.signals)
-    peer = max(speeds.values())
+    peers = {"TorchSig, all its classes": "all", "TorchSig, PSK, QAM, FSK and OFDM": ALIKE}
+    makers = {name: (torchsig_maker(classes, args.signals), 20) for name, classes in peers.items()}
     options = {"length": LENGTH, "sample_rate": RATE, "signal_rate": SIGNAL_RATE, "signals": args.signals}
     for path in args.models:
         model, options = reformer.load(path), options | {"seed": 0, "device": "cpu"}
-        items = iter(reformer.SceneDataset(model, **options))
-        speeds[f"{path.stem}, sample_scenes"] = speed(
-            lambda n, m=model, o=options: reformer.sample_scenes(m, n, **o), 100
-        )
-        speeds[f"{path.stem}, SceneDataset"] = speed(lambda n, i=items: sum(1 for _ in islice(i, n)), 100)
+        data = reformer.SceneDataset(model, **options)
+        makers[f"{path.stem}, sample_scenes"] = partial(reformer.sample_scenes, model, **options), SCENES
+        makers[f"{path.stem}, SceneDataset"] = lambda n, d=data: sum(1 for _ in islice(d, n)), SCENES
+    speeds = speeds_of(makers)
+    peer = max(speeds[name] for name in peers)
     rows = ([name, f"{each / 1e6:.1f}", f"{each / peer:.1f}"] for name, each in speeds.items())
     print_table(["generator", "million samples a second", "over the faster TorchSig"], rows)
 
