@@ -207,3 +207,9 @@ def test_a_stranger_in_one_capture_is_left_out_and_dc_stays_through_the_pulses()
     fakes = recordings(trained(captures), 12, 30_000)
     assert max(np.diff(edges_of(x))[::2].max() for x in fakes) < 63
     assert fakes[abs(fakes) > 0.5].mean() == pytest.approx(0.05, abs=0.005)
+
+
+def test_two_devices_in_one_class_keep_their_own_bursts():
+    slow = in_air(keyed(np.tile(pulse_width_runs(ADDRESS, 300, 9000), 3)), 0)
+    part = trained([remote(0), remote(1), slow]).tokenizer.parts[0]
+    assert part.bursts.schedule.capture.bincount().tolist() == [4, 4, 3]

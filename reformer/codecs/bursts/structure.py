@@ -21,6 +21,7 @@ from reformer.codecs.bursts.schedule import SCHEDULE, Order, Schedule
 from reformer.store import Layout
 from reformer_kernels.random import derive, uniform
 
+FFT_STEP = 64  # samples: a window that grows by a multiple of this keeps its FFTs fast
 RUN_UP = 2  # symbols made before the one that a cut starts in, whose pulses reach into it
 _ORDER, _MESSAGE, _CAPTURE = -1, -2, -3  # streams of a fake's key, clear of those that draw its channel
 _OF_BURST = ("lead", "tail", "level", "frequency")
@@ -74,9 +75,8 @@ class Bursts:
         if self.gate is None:
             return length
         run_up = 0 if codec.traits.keyed else (RUN_UP + 4) * codec.symbol_period
-        return length + math.ceil(
-            run_up + 2 * self.gate.margin + self.overhang * self.schedule.burst_count(length)
-        )
+        spare = run_up + 2 * self.gate.margin + self.overhang * self.schedule.burst_count(length)
+        return length + FFT_STEP * math.ceil(spare / FFT_STEP)
 
     def _plan(self, codec: Clocked, keys: Tensor, capture: Tensor, length: int) -> _Plan:
         schedule, as_recording = (

@@ -152,6 +152,16 @@ def without_cut_pulses(train: Train) -> tuple[Train, int]:
 
 
 def in_bursts(trains: list[Train]) -> list[Train]:
+    """Divided at their pauses. Captures of a like pace share one length of pause."""
+    paces = np.log([np.quantile(np.diff(train.rises), 0.25) for train in trains])
+    order, divided = paces.argsort(), list(trains)
+    for group in np.split(order, np.flatnonzero(np.diff(paces[order]) > np.log(PAUSE_STEP)) + 1):
+        for index, train in zip(group, _at_one_pause([trains[i] for i in group]), strict=True):
+            divided[index] = train
+    return divided
+
+
+def _at_one_pause(trains: list[Train]) -> list[Train]:
     """Divided at the shortest pause that leaves bursts of recurring lengths, or else at very long gaps."""
     gaps = np.concatenate([train.gaps for train in trains])
     usual = max(float(np.quantile(gaps, 0.75)), CHIP_REACH / PAUSE_STEP * bool(trains[0].chip))
