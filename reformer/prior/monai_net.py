@@ -1,5 +1,7 @@
 """MONAI's own DecoderOnlyTransformer for training, and the way its weights move to and from `Prior`."""
 
+from unittest.mock import patch
+
 import torch
 from torch import Tensor, nn
 
@@ -18,7 +20,9 @@ class MonaiPrior(nn.Module):
     """Its vocabulary is the codes followed by the classes; only the codes' logits are used."""
 
     def __init__(self, config: PriorConfig) -> None:
-        from monai.networks.nets import DecoderOnlyTransformer
+        # MONAI 1.6 marks two unrelated classes with a TorchScript decorator that torch 2.16 no longer has.
+        with patch.object(torch.jit, "interface", lambda kind: kind, create=True):
+            from monai.networks.nets import DecoderOnlyTransformer
 
         super().__init__()
         self.config, (self.codes,) = config, config.codes

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -39,7 +40,8 @@ def test_paper_nano_has_the_papers_sizes():
 
 
 def test_monai_gives_the_same_logits_as_our_engine(short_set):
-    pytest.importorskip("monai")
+    if not find_spec("monai"):
+        pytest.skip("needs the monai extra")
     from reformer.prior.monai_net import MonaiPrior
 
     config = PriorConfig(3, 8, 64, 6, (128,), 40, relative=False, final_norm=False)

@@ -16,7 +16,7 @@ from reformer.codecs.symbols.constellation import CONSTELLATION, PULSE
 from reformer.codecs.symbols.residual import oscillator, surroundings
 from reformer.codecs.symbols.times import FIRST_SYMBOL, symbol_starts
 from reformer.dsp.envelope import envelope_spread
-from reformer.dsp.phasors import normalised, power, rms, unit
+from reformer.dsp.phasors import looked_up, normalised, power, rms, unit
 from reformer.dsp.pulses import MARGIN, TAPS
 from reformer.dsp.spectrum import CLEANEST, filtered, low_passed, smooth_bands
 from reformer.store import Layout
@@ -106,7 +106,7 @@ class FskCodec(Modem):
         return encoded
 
     def decode(self, encoded: Encoded, keys: Tensor, length: int, prefix: Tensor | None) -> Tensor:
-        values = self.constellation.codes.real.to(encoded.tokens.device)[encoded.tokens]
+        values = looked_up(self.constellation.codes.real.contiguous(), encoded.tokens)
         values = values * (1 + encoded.settings["deviation"][:, None])
         signal = self.modulate(values, encoded.channel, length)
         if prefix is None:
