@@ -96,32 +96,31 @@ struct Looper {
   int count;
 };
 
-// Short stretches are added in float32, in several chains, and their sums in float64.
+// Short stretches are added in float32, and their sums in float64.
 template <>
 void Looper::run(const Moment& job) {
-  constexpr int kStretch = 1024, kChains = 4;
-  float values[kStretch + kChains * kLanes];
+  constexpr int64_t kStretch = 1024;
+  float ones[kStretch], weights[kStretch];
+  for (float& one : ones) one = 1;
   for (int64_t r = 0; r < job.rows; ++r) {
-    double total = 0;
-    int64_t counted = job.on ? 0 : job.count;
+    double total = 0, counted = 0;
     for (int64_t first = r * job.count, end = first + job.count; first < end; first += kStretch) {
-      const int count = least<int64_t>(kStretch, end - first);
-      const Looper each{count};
-      const float* x = job.x + 2 * first;
-      each([&](int i) { values[i] = power(get(x, i)); });
-      if (job.root) each([&](int i) { values[i] = sqrtf(values[i]); });
-      if (const uint8_t* on = job.on ? job.on + first : nullptr) {
-        int many = 0;
-        for (int i = 0; i < count; ++i) values[i] *= on[i], many += on[i];
-        counted += many;
+      const int count = least(kStretch, end - first);
+      if (const uint8_t* on = job.on) {
+        for (int i = 0; i < count; ++i) weights[i] = on[first + i];
       }
-      memset(values + count, 0, kChains * kLanes * sizeof(float));
-      Floats sums[kChains] = {};
-      for (int i = 0; i < count; i += kChains * kLanes)
-        UNROLL for (int c = 0; c < kChains; ++c) sums[c] += load(values + i + c * kLanes);
-      total += sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+      const float *x = job.x + 2 * first, *weight = job.on ? weights : ones;
+      float some = 0, many = 0;
+      if (job.root) {
+#pragma omp simd reduction(+ : some, many)
+        for (int i = 0; i < count; ++i) some += weight[i] * sqrtf(power(get(x, i))), many += weight[i];
+      } else {
+#pragma omp simd reduction(+ : some, many)
+        for (int i = 0; i < count; ++i) some += weight[i] * power(get(x, i)), many += weight[i];
+      }
+      total += some, counted += many;
     }
-    job.out[r] = total / most<int64_t>(counted, 1);
+    job.out[r] = total / most(counted, 1.);
   }
 }
 
