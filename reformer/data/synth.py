@@ -96,16 +96,14 @@ def make_dataset(
     known = {name: np.empty((len(names), n)) for name in ("snr_db", "frequency_offset") if name in channel}
     streams = np.random.default_rng(seed).spawn(len(names))
     for label, ((source, rates), stream) in enumerate(zip(sources, streams, strict=True)):
-        symbol_rng, channel_rng, path_rng = stream.spawn(
-            3
-        )  # so that a channel leaves the symbols as they are
+        symbol_rng, channel_rng, path_rng = stream.spawn(3)  # so a channel leaves the symbols as they are
         for rows in _batches(n, made):
             shape = (rows.stop - rows.start, 1)
             keys, numbers = (
                 torch.from_numpy(path_rng.integers(2**63, size=shape[0])),
                 torch.arange(rows.start, rows.stop),
             )
-            drawn = {name: channel_rng.uniform(*bounds, shape) for name, bounds in channel.items()}
+            drawn = {name: channel_rng.uniform(low, high, shape) for name, (low, high) in channel.items()}
             asked = prompt.draw(keys, numbers) | {
                 "multipath": torch.from_numpy(drawn.pop("multipath")[:, 0]).float()
             }

@@ -88,7 +88,7 @@ class Composer:
         if shortest * self.step < 2 * OVERSAMPLING:
             raise ValueError(f"a length of {length} holds under {2 * OVERSAMPLING} of the model's samples")
         self.snr_db = as_bounds("snr_db", snr_db, *LIMITS["snr_db"])
-        usual = tuple(max(1, share * shortest) for share in DURATIONS)
+        usual = max(1, DURATIONS[0] * shortest), DURATIONS[1] * shortest
         self.duration = as_bounds("duration", usual if duration is None else duration, 1, shortest)
         most = min(MOST_SIGNALS, MOST_HELD // math.ceil(self.duration[1] * self.step)) * self.pieces
         low, high = as_bounds("signals", signals, 0, most)

@@ -34,10 +34,8 @@ def spectrogram(pieces: Iterable[Tensor], length: int, size: int) -> Tensor:
     each = -(-2 * length // size**2)  # frames a column
     hop, at_once = length / (size * each), max(1, FRAME_SAMPLES // size)
     # Row r is centred on r + 1/2 bins above the band's edge, so that the image spans the band exactly.
-    taper = (
-        torch.hann_window(size)
-        * torch.exp(1j * torch.pi * (1 - 1 / size) * torch.arange(size).double()).cfloat()
-    )
+    turning = torch.exp(1j * torch.pi * (1 - 1 / size) * torch.arange(size).double())
+    taper = torch.hann_window(size) * turning.to(torch.complex64)
     image, done, first = torch.zeros(size, size), 0, 0
     held = torch.zeros(size // 2, dtype=torch.complex64)  # samples from `first` on, of the scene padded so
     for piece in chain(pieces, [torch.zeros(size, dtype=torch.complex64)]):

@@ -101,8 +101,8 @@ class Fakes:
             for first in range(0, len(rows), sampler.chunk):
                 some = rows[first : first + sampler.chunk]
                 iq = torch.empty(len(some), length, dtype=torch.complex64, device=sampler.device)
-                which = torch.tensor([[labels[row], requests[row].number] for row in some]).T
-                facts = sampler.fill(torch.view_as_real(iq).mT, *which, record=("power", "bursts"))
+                which, numbers = torch.tensor([[labels[row], requests[row].number] for row in some]).T
+                facts = sampler.fill(torch.view_as_real(iq).mT, which, numbers, record=("power", "bursts"))
                 torch.view_as_real(iq).mul_(facts["power"].rsqrt().to(iq.device)[:, None, None])
                 for row, fake, spans in zip(some, iq, facts["bursts"].tolist(), strict=True):
                     made[row] = Burst(self.model.classes[labels[row]], _one_burst(fake, spans, requests[row]))

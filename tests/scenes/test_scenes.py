@@ -64,6 +64,16 @@ def test_a_burst_is_resampled_exactly(rate):
     assert size / size.max() == pytest.approx(abs(Chirps.at(200 + (time - middle) * 48e3 / rate)), abs=0.01)
 
 
+@settings(max_examples=30)
+@given(st.floats(0.3, 60), st.floats(1.05, 3), st.integers(0, 99))
+def test_at_any_rate_and_length_a_box_holds_its_burst(ratio, room, seed):
+    rate, length = 48e3 * ratio, max(256, int(400 * ratio * room))
+    scenes = collect(Composer(Chirps(), length=length, sample_rate=rate, signals=1, snr_db=100), seed, 1)
+    x, (box,) = scenes.iq[0], scenes.boxes[0]
+    assert 0 <= box.start < box.stop <= length and -rate / 2 <= box.low < box.high <= rate / 2
+    assert in_box(np.pad(x, (0, 8 * length)), box, rate) > 0.99 * np.sum(abs(x) ** 2)
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"sample_rate": 1.7e6, "length": 5001}, {"multipath": 1, "doppler": 1e-3}]
 )
