@@ -123,7 +123,7 @@ def test_a_command_stays_with_its_check_and_free_bits_go_apart():
 
 def test_a_few_commands_stay_with_their_checks():
     nibbles = (np.array([[1, 9], [3, 6], [5, 0], [7, 10], [12, 5], [14, 12]])[..., None] >> np.arange(4)) & 1
-    fields = fields_of(np.c_[nibbles[:, 0], np.zeros((6, 12), int), nibbles[:, 1]])
+    fields = fields_of(np.c_[nibbles[:, 0], np.zeros((6, 4), int), nibbles[:, 1]])
     assert len(set(fields[fields >= 0])) == 1
 
 

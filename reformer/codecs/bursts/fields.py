@@ -5,6 +5,7 @@ another. A few messages prove little, so near places are taken for tied sooner t
 """
 
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 from scipy import stats
@@ -47,7 +48,7 @@ def fields_of(messages: np.ndarray) -> np.ndarray:
 
 
 def _twin_nibbles(places: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(V, V): the places of lone nibbles that divide the messages alike, as a command and its check do.
+    """(V, V): the places of near nibbles that divide the messages alike, as a command and its check do.
 
     Longer words differ in all of a few messages by chance, which is no sign of a tie.
     """
@@ -57,7 +58,9 @@ def _twin_nibbles(places: np.ndarray, values: np.ndarray) -> np.ndarray:
             _, firsts, which = np.unique(values[:, word], True, True, axis=0)
             nibbles[firsts[which].tobytes()].append(word)
     for words in nibbles.values():
-        tied[np.ix_(*[np.concatenate(words)] * 2)] |= len(words) > 1
+        for first, second in pairwise(words):
+            both = np.r_[first, second]
+            tied[np.ix_(both, both)] |= places[second[0]] - places[first[-1]] <= NEAR
     return tied
 
 
