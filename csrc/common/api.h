@@ -101,6 +101,13 @@ struct FrontEnd {
   const float* spread;
 };
 
+struct Conversion {
+  int64_t rows, count;
+  float* out;
+  const float *x, *low, *high;
+  float origin, step;
+};
+
 // The one job that is not pointwise, but goes with them: it fills `out` (rows,).
 struct Moment {
   int64_t rows, count;
@@ -126,6 +133,6 @@ struct Table : Entry<Jobs>... {
 
 template <template <typename> class Entry>
 using Pointwise = Table<Entry, Counted<int64_t>, Counted<float>, ComplexNormal, Phasor<float>, Phasor<double>,
-                        Power, Tone, Interpolation, Compression, Fir, FrontEnd, Moment>;
+                        Power, Tone, Interpolation, Compression, Fir, FrontEnd, Conversion, Moment>;
 
 }  // namespace reformer

@@ -134,5 +134,16 @@ SCALAR void row(const FrontEnd& job, int64_t r, Each each) {
   each.normals(job.keys[r], [=](int i, Complex normal) { finish(i, normal * spread); });
 }
 
+template <typename Each>
+SCALAR void row(const Conversion& job, int64_t r, Each each) {
+  float* out = job.out + 2 * r * job.count;
+  const float *x = job.x + 2 * r * job.count, low = job.low[r], high = job.high[r];
+  const float origin = job.origin, step = job.step;
+  const auto clipped = [=](float value) { return value < low ? low : value > high ? high : value; };
+  const auto rounded = [=](float value) { return clipped(rintf((value - origin) / step) * step + origin); };
+  if (step == 0) return each([=](int i) { put(out, i, {clipped(x[2 * i]), clipped(x[2 * i + 1])}); });
+  each([=](int i) { put(out, i, {rounded(x[2 * i]), rounded(x[2 * i + 1])}); });
+}
+
 }  // namespace
 }  // namespace reformer

@@ -122,6 +122,12 @@ void bind_pointwise(py::module_& module) {
     site.run(Compression{a.rows, a.count, a.out, a.each(x, "x", kComplex, {a.count}),
                          a.each(amount, "amount", kFloat)});
   });
+  module.def("convert", [](In x, In low, In high, float origin, float step, In out, In where) {
+    const Site site(where);
+    const Arguments a(out, site.device);
+    site.run(Conversion{a.rows, a.count, a.out, a.each(x, "x", kComplex, {a.count}),
+                        a.each(low, "low", kFloat), a.each(high, "high", kFloat), origin, step});
+  });
   module.def("fir", [](In x_, In taps_, int spacing, In out, In where) {
     const Site site(where);
     const Arguments a(out, site.device);

@@ -95,6 +95,10 @@ class Pointwise:
             dense(amount, torch.float32, rows),
         )
 
+    def convert(self, x: Tensor, low: Tensor, high: Tensor, origin: float, step: float) -> Tensor:
+        rails = (dense(rail, torch.float32, x.shape[0]) for rail in (low, high))
+        return self.run("convert", (x.shape[0], x.shape[1]), dense(x, torch.complex64), *rails, origin, step)
+
     def fir(self, x: Tensor, taps: Tensor, spacing: int) -> Tensor:
         shape = x.shape[0], x.shape[1] - (taps.shape[1] - 1) * spacing
         return self.run("fir", shape, dense(x, torch.complex64), dense(taps, torch.complex64), spacing)

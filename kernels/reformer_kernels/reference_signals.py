@@ -99,6 +99,14 @@ def front_end(
     return (signal + image[:, None] * signal.conj() + dc[:, None]) * gain[:, None]
 
 
+def convert(x: Tensor, low: Tensor, high: Tensor, origin: float, step: float) -> Tensor:
+    """A converter: I and Q of `x` (N, L) on the grid of any `step` from `origin`, and within rails (N,)."""
+    parts = torch.view_as_real(x.resolve_conj())
+    if step:
+        parts = ((parts - origin) / step).round() * step + origin
+    return torch.view_as_complex(parts.clamp(low[:, None, None], high[:, None, None]))
+
+
 def vco(steps: Tensor, scale: Tensor, anchor: int, signal: Tensor | None, ops: ModuleType = _PLAIN) -> Tensor:
     """An oscillator whose phase moves by `scale` (N,) times `steps` (N, L), and is 0 at sample `anchor`.
 

@@ -81,6 +81,7 @@ def signal_calls() -> list[tuple[Any, ...]]:
         ("compress", x, small.abs()),
         ("fir", x, x[:, :4], 2),
         ("front_end", x, x[:, 0], x[:, 1], small, keys, 9 * small),
+        ("convert", x, small - 1, small + 1, 0.1, 0.25),
         ("vco", x.real, small, 3, x),
         ("shape", x[:, :5], band, small.double(), x[:, :3], small, 2, 19),
         (

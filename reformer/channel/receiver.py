@@ -10,6 +10,7 @@ from torch import Tensor
 
 from reformer.dsp.phasors import moment, power, rms, scaled, unit
 from reformer.store import Layout
+from reformer_kernels.backends import choose
 
 # The measures that data sets are commonly normalised by, window by window.
 LEVELS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -72,10 +73,13 @@ class Receiver:
             x = scaled(x, self.level / sizes.mean(1).clamp(min=1e-30))
         if not (self.step or self.clips):
             return x
-        parts = torch.view_as_real(x)
-        if self.step:
-            parts = (parts - self.low).div_(self.step).round_().mul_(self.step).add_(self.low)
-        return torch.view_as_complex(parts.clamp(self.low, self.high) if self.clips else parts)
+        rails = [[self.low], [self.high]] if self.clips else [[-math.inf], [math.inf]]
+        return choose("convert", x.device)(x, *x.real.new_tensor(rails), self.low, self.step)
+
+    def clipped(self, x: Tensor, gain: Tensor) -> Tensor:
+        """What the rails leave of `x` at this `gain` (N,), divided by it again."""
+        rails = torch.tensor([[self.low], [self.high]]) / gain.cpu()
+        return choose("convert", x.device)(x, *rails.to(x.device), 0.0, 0.0)
 
     def undo(self, x: Tensor) -> Tensor:
         """Replace clipped values by ones beyond the rails, so that a saturated carrier is round again."""

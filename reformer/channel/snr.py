@@ -25,10 +25,8 @@ TINY = 1e-30
 
 def saturated(signal: Tensor, gain: Tensor, receiver: Receiver) -> Tensor:
     """What is left of `signal` behind a receiver that clips at this `gain` (N,), or that keeps only I."""
-    if not (receiver.clips or receiver.real):
-        return signal
-    gain = gain.clamp(min=TINY).to(signal.device)
-    return scaled(replace(receiver, step=0.0).apply(scaled(signal, gain), None), gain.reciprocal())
+    signal = Receiver(real=True).apply(signal, None) if receiver.real else signal
+    return receiver.clipped(signal, gain.clamp(min=TINY)) if receiver.clips else signal
 
 
 def _powers(

@@ -109,7 +109,7 @@ def test_nvcc_compiles_them_with_wide_loads_and_no_spills(tmp_path):
     kernels = Counter(
         re.findall(r"Compiling entry function '\w*?(generate|attention|pointwise|moment|grow)_kernel", report)
     )
-    assert kernels == {"generate": 2 * 15, "attention": 2 * 14, "pointwise": 2 * 11, "moment": 2, "grow": 2}
+    assert kernels == {"generate": 2 * 15, "attention": 2 * 14, "pointwise": 2 * 12, "moment": 2, "grow": 2}
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", report)
     assert len(frames) >= kernels.total() and set(frames) == {("0", "0")}
     attention = next(tmp_path.glob("attention*.ptx")).read_text().split(".entry")[1:]

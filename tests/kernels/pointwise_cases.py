@@ -39,6 +39,7 @@ CASES = [
     ("compress", 30 * X, CLOCK[3:4]),
     ("fir", X, X[:, :9] / 3, 6),
     ("fir", X, X[:, :1], 1),
+    ("convert", X, CLOCK[:1], ODD[4:], 0.0, 0.0),
     ("front_end", X, X[:1, 0], X[:, 1], CLOCK, None, None),
     ("vco", X.imag, CLOCK[3:4], 49, None),
     ("vco", X.real[:, ::3], 9 * CLOCK, 0, None),

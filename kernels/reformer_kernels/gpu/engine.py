@@ -24,7 +24,7 @@ phasor, power, tone, interpolate = (
     _pointwise.tone,
     _pointwise.interpolate,
 )
-moment = _pointwise.moment
+moment, convert = _pointwise.moment, _pointwise.convert
 compress, fir, front_end = _pointwise.compress, _pointwise.fir, _pointwise.front_end
 vco, shape, multicarrier = (
     partial(getattr(reference_signals, name), ops=sys.modules[__name__])
