@@ -14,7 +14,7 @@ from reformer_kernels.random import complex_normal, uniform
 
 _STREAMS = torch.arange(-1, -5, -1, device="cpu")[:, None]  # of a fake's key that no sample of its noise uses
 SPUR_DELAYS = 512  # samples: spurs keep their real phases this long, so that harmonics add up as they did
-_NONE, _NO_AMPLITUDES = torch.zeros(1, 0).float(), torch.zeros(1, 0).cfloat()
+_NONE, _NO_AMPLITUDES = torch.zeros(1, 0).float(), torch.zeros(1, 0).to(torch.complex64)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Background:
 
 
 def _coloured(spectra: Tensor, bands: Tensor, which: Tensor) -> Tensor:
-    gains = F.interpolate(bands[None], spectra.shape[1], mode="linear")[0].sqrt().cfloat()
+    gains = F.interpolate(bands[None], spectra.shape[1], mode="linear")[0].sqrt().to(torch.complex64)
     gains = gains.index_select(0, which) if spectra.is_cpu else gains.to(spectra.device)[which]
     return torch.fft.ifft(spectra * gains, norm="ortho")
 

@@ -200,7 +200,7 @@ class Part:
         noise = self.background.draw(keys, length, capture, device)
         if self.bursts and self.bursts.gate and signal is not None and capture is not None:
             noise = self.bursts.gate.noise(noise, signal, keys, capture)
-        return noise.mul_(level.cfloat()[:, None].to(device))
+        return noise.mul_(level.to(torch.complex64)[:, None].to(device))
 
     def decode(
         self, encoded: Encoded, keys: Tensor, length: int, window: int, prefix: Tensor | None = None

@@ -52,7 +52,7 @@ def read_chips(magnitude: np.ndarray, period: float, blur: float, floor: float) 
     expected = np.hypot(amplitudes[:, None, None, None] * (shares @ _NEIGHBOURS.T), floor)
     costs = np.zeros((count, len(amplitudes), TIMINGS, 8))
     errors = np.moveaxis((expected - magnitude[:, None]) ** 2, 0, 2)
-    np.add.at(costs, (chip, slice(None), np.arange(TIMINGS)[:, None]), errors)
+    np.add.at(costs, (chip, slice(None), np.arange(TIMINGS)[:, None]), errors)  # type: ignore[arg-type]
     costs = costs.reshape(count, -1, 2, 4)
 
     total, came_from = np.zeros((costs.shape[1], 4)), np.empty((count, costs.shape[1], 4), int)

@@ -138,7 +138,7 @@ def _burst_part(found: Found, label: int, receiver: Receiver, share: float) -> P
     part = replace(part, least_noise=found.least_noise, looks=_looks(x[:: math.ceil(len(x) / SAMPLES)]))
     if found.windows is None or part.holds_noise:
         return part
-    inside = replace(part, background=found.bursts.gate.busy)  # type: ignore[union-attr]
+    inside = replace(part, background=found.bursts.gate.busy)  # type: ignore[union-attr, arg-type]
     return replace(part, passband=_passband(inside, found.windows[:PASSBAND_WINDOWS]))
 
 

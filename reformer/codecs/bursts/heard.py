@@ -88,7 +88,7 @@ def _gaps(start: np.ndarray, samples: np.ndarray, closing: float, capture: Captu
     )
 
     # Windows that start in a gap either follow on from the burst before it, or lead up to the next.
-    firsts = np.searchsorted(capture.starts, np.r_[0, stop])
+    firsts = np.asarray(np.searchsorted(capture.starts, np.r_[0, stop]))
     counts = np.searchsorted(capture.starts, np.r_[start, math.inf]) - firsts
     stretch_ends = capture.borders // window
     following = stretch_ends[np.searchsorted(stretch_ends, firsts[1:])] - firsts[1:]
@@ -182,5 +182,5 @@ def pool_of(
     )
     samples = replace(own.samples[picked], gain=gain.float(), noise=(noise / gain.square()).float())
     settings = {name: values[picked] for name, values in own.settings.items()} | {"capture": capture.float()}
-    samples = replace(samples, dc=(torch.tensor(dc)[capture] / gain).cfloat())
+    samples = replace(samples, dc=(torch.tensor(dc)[capture] / gain).to(torch.complex64))
     return Pool(samples, own.jitter | {"phase": math.pi}, settings)

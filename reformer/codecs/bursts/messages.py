@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from reformer.dsp.phasors import looked_up
 from reformer.store import Layout
 from reformer_kernels.random import uniform
 
@@ -43,10 +44,11 @@ class Messages:
 
     def draw(self, places: Tensor, keys: Tensor) -> Tensor:
         """The tokens at `places` of the pattern, each in the message of that key."""
-        entries = self.pattern[places]
-        rows = (OPEN - 1 - entries).clamp(min=0)
-        columns = (uniform(keys, self.fields[rows]) * self.counts[rows]).long()
-        return entries.where(entries >= OPEN, self.choices[rows, columns])
+        entries = looked_up(self.pattern, places)
+        drawn = (entries < OPEN).nonzero(as_tuple=True)
+        rows = OPEN - 1 - entries[drawn]
+        columns = (uniform(keys.expand_as(entries)[drawn], self.fields[rows]) * self.counts[rows]).long()
+        return entries.index_put_(drawn, self.choices[rows, columns])
 
 
 MESSAGES = Layout(Messages, dict.fromkeys(("pattern", "choices", "counts", "fields"), Tensor))

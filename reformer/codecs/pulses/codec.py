@@ -72,8 +72,10 @@ class PulsesCodec:
             and (self.on.shape, self.on.dtype) == ((codes,), torch.long)
             and set(self.on.tolist()) == {0, 1}
         )
-        fits = fits and min(self.lead, self.tail, self.smoothing - 1) >= 0 and self.widths.min() >= 0.25
-        fits = fits and self.weights.min() > 0 and self.pulse_widths.min() > 0 and self.looks[:, 1].min() > 0
+        fits = (
+            fits and min(self.lead, self.tail, self.smoothing - 1) >= 0 and float(self.widths.min()) >= 0.25
+        )
+        fits = fits and all(each.min() > 0 for each in (self.weights, self.pulse_widths, self.looks[:, 1]))
         if not (
             fits and (self.shapes.shape, self.shapes.dtype) == ((rows, self._edges[-1]), torch.complex64)
         ):
@@ -100,12 +102,12 @@ class PulsesCodec:
 
     @cached_property
     def symbol_period(self) -> float:
-        return float(self.widths[:, self.weights >= min(RARE, self.weights.max())].min())
+        return float(self.widths[:, self.weights >= self.weights.max().clamp(max=RARE)].min())
 
     def describe(self) -> str:
         def named(on: int) -> str:
             usual = self.widths.mean(0)[
-                (self.on == on) & (self.weights >= min(3 * RARE, self.weights[self.on == on].max()))
+                (self.on == on) & (self.weights >= self.weights[self.on == on].max().clamp(max=3 * RARE))
             ]
             texts = [
                 f"{width:.3g}" if width < 1000 else f"{width:.0f}" for width in usual.sort().values.tolist()

@@ -107,7 +107,7 @@ class PulseFit:
     ) -> None:
         self.train, self.front_end, self.kinds, self.widths, self.lead = train, front_end, kinds, widths, lead
         self.runs, self.count, x = train.runs.copy(), len(kinds), train.capture.samples
-        self.burst = np.repeat(np.arange(len(train.bursts)), np.diff(train.firsts))  # type: ignore[arg-type]
+        self.burst = np.repeat(np.arange(len(train.bursts)), np.diff(train.firsts))  # type: ignore[type-var]
         self.members = np.bincount(kinds, minlength=len(widths))
         self.edges = np.cumsum([0] + [shape_size(each, lead, tail) for each in widths])
 
@@ -132,6 +132,7 @@ class PulseFit:
             self.w[clipped] *= np.maximum(usual / abs(self.w[clipped]), 1)
             self.rounds = OVERDRIVEN_ROUNDS
         self.carriers = _carriers(self.w * self.on, pulse, self.burst)
+        self.shapes: list[np.ndarray] = []
         self.trust = np.ones(self.count)  # each pulse's weight in the shapes
         self.offsets, self.noise, self.busy_noise = np.zeros(self.count), 0.0, 0.0
         self._place()
@@ -185,7 +186,7 @@ class PulseFit:
         sizes = abs(self.gains) + TINY
         sizes /= ndimage.median(sizes, self.burst, np.arange(self.burst[-1] + 1))[self.burst]
         factors = np.ones(len(self.widths))
-        common = np.flatnonzero(self.members >= min(FEW, self.members.max()))
+        common = np.flatnonzero(self.members >= min(FEW, int(self.members.max())))
         factors[common] = ndimage.median(sizes, self.kinds, common)
         factors /= factors[self.members.argmax()]
         self.shapes = [shape * factor for shape, factor in zip(self.shapes, factors, strict=True)]
@@ -211,7 +212,10 @@ class PulseFit:
         sums = _sums(self.points, y * gains.conj() * trust, size)
         weights = np.bincount(self.points, abs(gains) ** 2 * trust, size)
         pieces = zip(
-            np.split(sums, self.edges[1:-1]), np.split(weights, self.edges[1:-1]), self.members, strict=True
+            np.split(sums, self.edges[1:-1]),
+            np.split(weights, self.edges[1:-1]),
+            self.members.tolist(),
+            strict=True,
         )
         self.shapes = _completed(
             [_mean_shape(*piece, self.noise) for piece in pieces], self.members, self.widths, self.lead

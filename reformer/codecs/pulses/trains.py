@@ -186,7 +186,7 @@ def _firsts(train: Train, pause: float) -> np.ndarray:
 
 def _recurring_share(trains: list[Train]) -> float:
     """Of the pulses: those in bursts with as many pulses, or as long, as a fifth of the others."""
-    counts = np.concatenate([np.diff(train.firsts) for train in trains])  # type: ignore[arg-type]
+    counts = np.concatenate([np.diff(train.firsts) for train in trains])  # type: ignore[type-var]
     durations = np.array([np.ptp(train.runs[burst]) for train in trains for burst in train.bursts])
     messages = np.flatnonzero(counts >= MESSAGE_PULSES)
     alike = []

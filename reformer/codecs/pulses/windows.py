@@ -48,12 +48,13 @@ def spell(
 
     A run that no code fits is spelt with several, and each makes up for the error of those before.
     """
-    ends, tokens, time, elapsed = np.r_[runs.ravel(), length], [], 0.0, 0.0
+    tokens: list[int] = []
+    ends, time, elapsed = np.r_[runs.ravel(), length], 0.0, 0.0
     for index, end in enumerate(ends.tolist()):
         if end <= 0 or time >= length - 1:
             continue
         codes = np.flatnonzero(on == index % 2)
-        own, spelt = widths[codes], []
+        own, spelt = widths[codes], list[int]()
         cut = not tokens or end >= length - 1  # its true width is unknown
         while not spelt or end - time > own.min() / 2:
             left = end - time
