@@ -49,7 +49,9 @@ def pulse_widths(rows: Rows) -> Figure:
         found, edges = runs(iq, keyed_only=False), np.geomspace(3, iq.shape[1], 50)
         for on, sign in ((1, 1), (0, -1)):
             counts = np.histogram(found[found[:, 1] == on, 2], edges)[0]
-            panels[column].stairs(sign * counts / max(counts.sum(), 1), edges, color=f"C{index}", label=label)
+            panels[column].stairs(
+                sign * counts / max(float(counts.sum()), 1), edges, color=f"C{index}", label=label
+            )
         panels[column].set_xscale("log")
     return with_legend(figure)
 

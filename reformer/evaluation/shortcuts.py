@@ -39,7 +39,7 @@ def shortcuts(train: Signals, test: Signals) -> dict[str, float]:
         points, probes = (
             part + rng.normal(0, RESOLUTION[cue], part.shape) for part in (known[has], asked[can])
         )
-        nearest = spatial.KDTree(points).query(probes, range(1, count + 1))[1]
+        nearest = spatial.KDTree(points).query(probes, range(1, int(count) + 1))[1]
         votes = np.eye(len(train.classes))[labels[nearest]] * balance(labels)[nearest, None]
         weights, chance = balance(truth), 1 / len(np.unique(truth))
         accuracy = float((votes.sum(1).argmax(1) == truth) @ weights)

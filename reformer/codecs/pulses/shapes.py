@@ -107,7 +107,7 @@ class PulseFit:
     ) -> None:
         self.train, self.front_end, self.kinds, self.widths, self.lead = train, front_end, kinds, widths, lead
         self.runs, self.count, x = train.runs.copy(), len(kinds), train.capture.samples
-        self.burst = np.repeat(np.arange(len(train.bursts)), np.diff(train.firsts))  # type: ignore[type-var]
+        self.burst = np.repeat(np.arange(len(train.bursts)), np.diff(train.firsts))  # type: ignore[type-var, arg-type]
         self.members = np.bincount(kinds, minlength=len(widths))
         self.edges = np.cumsum([0] + [shape_size(each, lead, tail) for each in widths])
 
