@@ -133,7 +133,8 @@ class Sampler:
 
     def _parts_of(self, labels: Tensor, keys: Tensor) -> Tensor:
         """The part that makes each fake: drawn by its share, or the one that its prefix belongs to."""
-        tokenizer, firsts, choices = self.model.tokenizer, [0] * len(self.model.classes), {}
+        tokenizer, firsts = self.model.tokenizer, [0] * len(self.model.classes)
+        choices: dict[int, list[int]] = {}
         for label in torch.bincount(labels).nonzero()[:, 0].tolist():
             firsts[label] = (able := self._able(label))[0]
             choices |= {label: able} if able[1:] else {}

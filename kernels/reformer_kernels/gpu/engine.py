@@ -1,6 +1,7 @@
 """The CUDA engine: whether it can be used on a device, and its operations."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
@@ -69,7 +70,7 @@ def unavailable(device: torch.device) -> str | None:
     """Why the engine cannot be used on `device`, or None once each kernel has matched its reference."""
     if find_spec(runtime.MODULE) is None:
         return "the CUDA kernels are not built: reinstall with nvcc on the PATH"
-    checks = {
+    checks: dict[str, Callable[[torch.device], bool]] = {
         "CUDA generation": _generates,
         "the CUDA attention step": _attends,
         "the CUDA waveform decoder": _grows,
