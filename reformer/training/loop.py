@@ -17,7 +17,7 @@ WARM_UP_STEPS = 20
 DECAY_SHARE = 0.4  # the learning rate falls to zero over this last share of the stage
 CHECKS, MIN_CHECK_STEPS = 40, 10
 LEAST_TIME_SHARE = 0.25  # of the run's minutes: a stage that starts late still gets this
-PATIENCE = 10  # validations that overfit, with no new best, before the stage stops
+PATIENCE = 10  # validations without a new best before the stage stops
 log = logging.getLogger(__name__)
 
 
@@ -67,9 +67,7 @@ def optimise(stage: Stage, run: Run) -> Curve:
         if math.isfinite(loss):
             state["curve"].append((state["step"], training_loss, loss))
         state["losses"], state["checked"] = [], done
-        # A check counts against the stage only if it overfits. After a spike, the training loss is worse too.
-        since = [point[1] for point in state["curve"][state.get("best_check", 0) :]]
-        state["done"] = done == 1 or sum(later <= since[0] for later in since[1:]) >= PATIENCE
+        state["done"] = done == 1 or len(state["curve"]) - state.get("best_check", 0) > PATIENCE
         run.bar.update(task, note=f"step {state['step']}  loss {training_loss:.4g}  validation {loss:.4g}")
 
     task = run.bar.add_task(stage.name, total=1, note="")
