@@ -60,7 +60,8 @@ def train_prior(prior: Prior, data: Corpus, held: Corpus, preset: Preset, fresh:
         total = sum(float(surprise(net, *part, run.device).sum()) for part in parts)
         return total / int((held_crops[:, 1:] != PAD).sum())
 
-    optimizer = torch.optim.AdamW(net.parameters(), preset.learning_rate, (0.9, 0.98), fused=True)
+    betas = 0.9, 0.98 if preset.paper else 0.95  # at the default's rate, a longer memory gives spikes
+    optimizer = torch.optim.AdamW(net.parameters(), preset.learning_rate, betas, fused=True)
     steps = min(preset.max_steps, math.ceil(preset.epochs * int(data.lengths.sum()) / (batch * crop)))
     curve = optimise(Stage("prior", net, optimizer, steps, 1.0, loss, validate), run)
     if preset.monai:
