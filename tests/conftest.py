@@ -1,7 +1,9 @@
 """Small trained models that many tests share, and the rule that CI skips nothing but hardware."""
 
 import math
+import pkgutil
 import signal
+from importlib import import_module
 
 import pytest
 from hypothesis import settings
@@ -10,6 +12,11 @@ import reformer
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# Hypothesis draws on the constants of loaded modules, so what is loaded must not depend on the tests' order.
+for module in pkgutil.walk_packages(reformer.__path__, "reformer."):
+    if module.name != "reformer.__main__":
+        import_module(module.name)
 
 HARDWARE = ("needs a GPU", "needs nvcc", "needs another CPU")
 

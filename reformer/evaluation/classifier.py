@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reformer import ranks
 from reformer.arguments import whole
 from reformer.data.signals import Signals
 from reformer.evaluation.augment import augment
 from reformer.evaluation.networks import Cnn
 from reformer.evaluation.sets import balance, relabel
-from reformer.ranks import CPU, Device
+from reformer.ranks import CPU, Device, pick_device
 from reformer_kernels.precision import float32
 
 Network = Callable[[int, int], nn.Module]  # (classes, window) -> a module from (N, 2, L) to logits
@@ -79,7 +78,7 @@ def fit(
     """Train a new `network`. Windows are drawn by `weights`, or else equally often from each class."""
     if not len(signals):
         raise ValueError("there are no windows to train a classifier on")
-    where = ranks.pick_device(device)
+    where = pick_device(device)
     iq, labels = torch.from_numpy(np.require(signals.iq, requirements="W")), torch.tensor(signals.labels)
     edges = torch.from_numpy(np.cumsum(balance(signals.labels) if weights is None else weights, dtype=float))
 

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from scipy import special
 
-from reformer import ranks
 from reformer.arguments import check_names, whole
 from reformer.data.convert import as_rate
 from reformer.data.signals import Signals
@@ -28,7 +27,7 @@ from reformer.evaluation.shortcuts import shortcuts
 from reformer.evaluation.text import gain_text
 from reformer.files import StrPath
 from reformer.model import Model
-from reformer.ranks import Device
+from reformer.ranks import Device, pick_device
 from reformer.sampling.batch import sample_signals
 from reformer.sampling.impair import impaired, prompt_in
 from reformer.sampling.options import NAMES, check_channel, rate_step
@@ -86,7 +85,7 @@ def gain(
     Other options are those of `sample_batch`, for the fakes. The classic arm gets the prompts too, on top of
     its real windows' own channels. With `sample_rate`, `test` is at that rate.
     """
-    ranks.pick_device(device)
+    pick_device(device)
     check_names(options, {*NAMES, *list(inspect.signature(gain).parameters)[1:-1]} - {"prefix", "length"})
     options = {name: value for name, value in options.items() if value is not None}
     prompt, rate = prompt_in(options), as_rate(options.get("sample_rate"))

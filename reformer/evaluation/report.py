@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from reformer import ranks
 from reformer.arguments import whole
 from reformer.data.signals import Signals
 from reformer.data.split import split
@@ -29,7 +28,7 @@ from reformer.evaluation.verdict import Judgement, judge
 from reformer.files import StrPath
 from reformer.model import Model
 from reformer.quality import VERDICTS
-from reformer.ranks import Device
+from reformer.ranks import Device, pick_device
 from reformer.sampling.batch import sample_signals
 from reformer.tokens import decode, encode
 from reformer_kernels.precision import float32
@@ -71,7 +70,7 @@ def evaluate(
     modulations: for EVM, {class: a name such as "16qam", or points} where a class's own name does not say.
     device: for the classifiers, and for sampling a model.
     """
-    ranks.pick_device(device)
+    pick_device(device)
     seed = whole("seed", seed, 0)
     notes: list[str] = []
     real = recorded(comparable(real, real, "real signals"), "real signals", notes)

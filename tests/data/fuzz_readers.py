@@ -166,7 +166,7 @@ def pt(folder):
     import torch
 
     torch.save({"iq": torch.tensor(IQ), "labels": np.array([0, 1, 1, -1]), "fs": 1e6}, folder / "a.pt")
-    torch.save([(torch.tensor(x), "a") for x in IQ], folder / "b.pt", _use_new_zipfile_serialization=False)
+    torch.save([(torch.tensor(x), "a") for x in IQ], folder / "b.pt")
     return [folder / "a.pt", folder / "b.pt"]
 
 

@@ -170,3 +170,9 @@ def test_a_pytorch_file_runs_nothing(tmp_path):
     with pytest.raises(ValueError, match="Python objects"):
         load_signals(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_torchs_old_format_is_refused_with_its_cause(tmp_path):
+    torch.save(torch.ones(2, 2, 128), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    with pytest.raises(ValueError, match="save it again"):
+        load_signals(tmp_path / "old.pt")

@@ -102,8 +102,9 @@ def test_a_stretch_that_all_bursts_hold_is_found_wherever_it_lies(seed):
     word, places = rng.integers(4, size=20), rng.integers(100, size=6)
     turns = (np.arange(4) + np.arange(4)[:, None]) % 4
     bursts = [turns[i % 4, np.insert(rng.integers(4, size=100), at, word)] for i, at in enumerate(places)]
-    for mask, at in zip(shared(bursts, np.arange(6), turns), places, strict=True):
-        assert mask[at : at + 20].all() and mask.sum() <= 26
+    masks = shared(bursts, np.arange(6), turns)
+    assert all(mask[at : at + 20].all() for mask, at in zip(masks, places, strict=True))
+    assert np.median(np.sum(masks, 1)) <= 23  # now and then a payload repeats half of the word by chance
 
 
 def test_a_command_stays_with_its_check_and_free_bits_go_apart():

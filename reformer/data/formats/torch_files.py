@@ -1,6 +1,7 @@
 """What `torch.save` wrote: a tensor, a dictionary of them, (iq, labels) or a list of (iq, label) pairs."""
 
 import pickle
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,11 @@ def load_pt(path: Path) -> Any:
     except MemoryError:
         raise ValueError("it is damaged, or larger than the memory that is free") from None
     except pickle.UnpicklingError as error:
+        if not zipfile.is_zipfile(path):
+            raise ValueError(
+                "it is damaged, or has the format of torch 1.5 and before, which cannot be opened safely: "
+                "if you trust it, load it yourself and save it again"
+            ) from error
         raise ValueError(
             "it is damaged, or holds Python objects, which are not unpickled: "
             "save tensors, as in torch.save({'iq': x, 'labels': y}, path)"
