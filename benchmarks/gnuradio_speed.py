@@ -6,6 +6,7 @@ Each flow graph streams into a null sink, with no Python between windows and one
 """
 
 import json
+import os
 import time
 from collections.abc import Callable
 
@@ -52,4 +53,5 @@ def rate(modulator: list[object]) -> float:
 
 
 if __name__ == "__main__":
-    print(json.dumps({name: max(rate(make()) for _ in range(3)) for name, make in MODULATORS.items()}))
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # blocks on several cores take more CPU time
+    print(json.dumps({name: max(rate(make()) for _ in range(5)) for name, make in MODULATORS.items()}))
