@@ -35,11 +35,11 @@ def shortcuts(train: Signals, test: Signals) -> dict[str, float]:
         labels, truth = train.labels[has], test.labels[can]
         if len(np.unique(truth)) < 2:
             continue
-        count = min(_NEIGHBOURS, min(n for n in np.bincount(labels) if n))
+        count = min(_NEIGHBOURS, int(np.unique(labels, return_counts=True)[1].min()))
         points, probes = (
             part + rng.normal(0, RESOLUTION[cue], part.shape) for part in (known[has], asked[can])
         )
-        nearest = spatial.KDTree(points).query(probes, range(1, int(count) + 1))[1]
+        nearest = spatial.KDTree(points).query(probes, range(1, count + 1))[1]
         votes = np.eye(len(train.classes))[labels[nearest]] * balance(labels)[nearest, None]
         weights, chance = balance(truth), 1 / len(np.unique(truth))
         accuracy = float((votes.sum(1).argmax(1) == truth) @ weights)

@@ -213,3 +213,11 @@ def test_two_devices_in_one_class_keep_their_own_bursts():
     slow = in_air(keyed(np.tile(pulse_width_runs(ADDRESS, 300, 9000), 3)), 0)
     part = trained([remote(0), remote(1), slow]).tokenizer.parts[0]
     assert part.bursts.schedule.capture.bincount().tolist() == [4, 4, 3]
+
+
+def test_a_converters_lowest_bit_is_not_taken_for_pulses():
+    hiss = signal.lfilter(np.ones(4) / 2, 1, noise((2048,), 0)) * 0.0065
+    carrier = 0.7 * np.exp(2j * np.pi * 0.013 * np.arange(1024))
+    counts = [np.round(128 * x.real) + 1j * np.round(128 * x.imag) for x in (hiss, carrier)]
+    model = trained(as_windows([x / 128 for x in counts], 1024))
+    assert "pulses" not in {part.codec.kind for part in model.tokenizer.parts}

@@ -37,6 +37,7 @@ from reformer.dsp.statistics import steady_image
 NOT_KEYED = "its magnitude does not switch between two levels that stand clear of the noise"
 MOST_SAMPLES = 1 << 18  # of windows with no places
 SWITCHING = 0.5  # the share of them that must hold an edge
+LEAST_STEPS = 3  # of the converter: below this, its lowest bit comes and goes like pulses
 LEAST_PULSES = 8  # in a capture, unless the user insists
 LEAST_WITNESSES = 3  # captures, among which a width that only one has is a stranger's
 MOST_CLOCK_SPREAD = 0.005  # either way, by which a fake's clock differs from its capture's
@@ -101,7 +102,8 @@ def fit(x: torch.Tensor, setup: Setup) -> list[PulsesCodec] | str:
 def fit_captures(captures: list[Capture], receiver: Receiver, setup: Setup) -> Found | None:
     """For those of the captures that are keyed, if any is."""
     ceiling = CLIPPED * (receiver.high - receiver.low) / 2 if receiver.clips else np.inf
-    trains = [train for capture in captures if (train := _whole_train(capture, ceiling, setup.insist))]
+    loud = [each for each in captures if setup.insist or abs(each.iq).max() > LEAST_STEPS * receiver.step]
+    trains = [train for capture in loud if (train := _whole_train(capture, ceiling, setup.insist))]
     while trains:
         found = _measure(
             [_bounded(train, MOST_TOKENS // len(trains)) for train in _before_strays(in_bursts(trains))],
